@@ -1,0 +1,21 @@
+"""The errors that a user can cause. Each message names the cause and the way out."""
+
+
+class ImnormError(ValueError):
+    """Base of every error that imnorm raises on purpose."""
+
+
+class UsageError(ImnormError):
+    """The request is wrong or was refused; the command exits with status 2."""
+
+
+class InputError(ImnormError):
+    """An input cannot be read or processed; the command exits with status 1."""
+
+
+class MismatchError(InputError):
+    """Inputs that must agree in size, depth or channels do not. Skipping one would hide the cause."""
+
+
+class OutputError(ImnormError):
+    """A result cannot be stored; the command stops with status 1."""

@@ -1,0 +1,1 @@
+"""Sources, codecs, array files and sinks."""

@@ -1,0 +1,129 @@
+"""The `kernel` decorator: compile once for each set of argument types, then load stored machine code.
+
+Importing Numba costs more than most jobs, so kernel modules never do. Only a cache miss reaches `compiler`.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import platform
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any, Generic, ParamSpec, TypeVar
+
+import numpy as np
+
+from imnorm.kernels import store
+
+Array = np.ndarray[Any, np.dtype[Any]]
+P = ParamSpec("P")
+F = TypeVar("F", bound=Callable[..., Any])
+
+# One entry an argument: (dtype character, dimensions) for an array, a type for a scalar, or a `Fixed` value.
+Signature = tuple[Any, ...]
+
+HELPERS: list[Callable[..., Any]] = []
+on_compile: Callable[[], None] | None = None
+
+# Plain `njit` with bounds checks: for debugging, and wherever stored code is untested.
+CHECKED = os.environ.get("IMNORM_CHECKED") == "1" or (sys.platform, platform.machine()) != ("linux", "x86_64")
+
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+class Fixed(int):
+    """An integer argument that is compiled in as a constant, so that loops over it unroll."""
+
+
+def helper(function: F) -> F:
+    """Mark a function that kernels call. It is inlined and takes the caller's options."""
+    HELPERS.append(function)
+    return function
+
+
+class Kernel(Generic[P]):
+    """A function over C-contiguous arrays, ints and floats that returns nothing and releases the GIL."""
+
+    def __init__(self, function: Callable[P, None], fastmath: frozenset[str]) -> None:
+        self.function = function
+        self.fastmath = fastmath
+        self._entries: dict[Signature, Callable[..., int]] = {}
+        self._checked: Callable[..., None] | None = None
+        functools.update_wrapper(self, function)
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> None:
+        signature: list[Any] = []
+        words: list[Any] = [_STATUS, _STATUS]
+        for arg in args:
+            if isinstance(arg, np.ndarray):
+                flags, dtype = arg.flags, arg.dtype
+                if not (flags.c_contiguous and flags.aligned and dtype.isnative):
+                    raise TypeError(f"{self.function.__name__} needs contiguous, aligned, native arrays")
+                signature.append((dtype.char, arg.ndim))
+                words.append(_address(id(arg) + _DATA_OFFSET).value)
+                words += arg.shape
+            elif type(arg) is Fixed:
+                signature.append(arg)
+            else:
+                signature.append(float if isinstance(arg, float) else int)
+                words.append(arg)
+        if CHECKED:
+            return self._run_checked(args)
+        key = tuple(signature)
+        entry = self._entries.get(key) or self._load(key)
+        if entry(*words) not in _RETURNED:
+            raise RuntimeError(f"the kernel {self.function.__name__} failed")
+        return None
+
+    def _load(self, signature: Signature) -> Callable[..., int]:
+        with _lock:
+            if signature not in self._entries:
+                name = store.name_for(self.function, HELPERS, (signature, sorted(self.fastmath)))
+                code = store.read(name)
+                if code is None:
+                    if on_compile:
+                        on_compile()
+                    from imnorm.kernels import compiler
+
+                    code = compiler.machine_code(self.function, signature, self.fastmath)
+                    store.write(name, code)
+                self._entries[signature] = _prototype(signature)(store.link(code))
+            return self._entries[signature]
+
+    def _run_checked(self, args: tuple[Any, ...]) -> None:
+        with _lock:
+            from imnorm.kernels import compiler
+
+            self._checked = self._checked or compiler.checked(self.function, self.fastmath)
+        self._checked(*(int(arg) if type(arg) is Fixed else arg for arg in args))
+
+
+def kernel(*fastmath: str) -> Callable[[Callable[P, None]], Kernel[P]]:
+    """Declare a kernel. Name the fast-math flags it may use; none may assume away NaN or infinity."""
+    assert set(fastmath) <= {"reassoc", "contract", "nsz"}
+    return lambda function: Kernel(function, frozenset(fastmath))
+
+
+def _prototype(signature: Signature) -> Any:
+    words: list[Any] = [ctypes.c_void_p, ctypes.c_void_p]
+    for kind in signature:
+        if isinstance(kind, tuple):
+            words += [ctypes.c_void_p] + [ctypes.c_int64] * kind[1]
+        elif not isinstance(kind, Fixed):
+            words.append(ctypes.c_double if kind is float else ctypes.c_int64)
+    return ctypes.CFUNCTYPE(ctypes.c_int32, *words)
+
+
+# Numba functions take slots for a result and an exception, which nobody reads, and return a status.
+_slots = (ctypes.c_int64 * 2)()
+_STATUS = ctypes.addressof(_slots)
+_RETURNED = (0, -2)
+
+# `PyArray_DATA` is the first field after the object header; `array.ctypes.data` costs ten times as much.
+_DATA_OFFSET = object.__basicsize__
+_address = ctypes.c_void_p.from_address

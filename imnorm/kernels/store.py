@@ -1,0 +1,119 @@
+"""Machine code on disk: named by all that shaped it, written whole, checked before it is run."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import importlib.util
+import os
+import stat
+import sys
+from collections.abc import Callable, Iterable
+from typing import Any
+
+ENTRY = "imnorm_entry"
+_CHECKSUM_BYTES = 32
+_engines: list[Any] = []  # An engine owns its code, so each lives as long as the process.
+
+
+def folder() -> str:
+    """The cache folder: `$IMNORM_CACHE`, or `imnorm` in the user's cache folder."""
+    base = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return os.environ.get("IMNORM_CACHE") or os.path.join(base, "imnorm")
+
+
+def name_for(function: Callable[..., Any], helpers: Iterable[Callable[..., Any]], options: object) -> str:
+    """A file name that changes with the sources, the options, the CPU and the compiler."""
+    visible = {id(value) for value in function.__globals__.values()}
+    modules = {function.__module__, *(helper.__module__ for helper in helpers if id(helper) in visible)}
+    digest = hashlib.sha256(_toolchain() + repr(options).encode())
+    for module in sorted(modules):
+        digest.update(_contents(sys.modules[module].__file__))
+    return f"{function.__name__}-{digest.hexdigest()[:32]}.bin"
+
+
+def read(name: str) -> bytes | None:
+    """The stored code, or None if it is absent, damaged or could have been put there by someone else."""
+    try:
+        with open(os.path.join(folder(), name), "rb") as file:
+            if not (_is_private(os.stat(folder())) and _is_private(os.fstat(file.fileno()))):
+                return None
+            checksum, code = file.read(_CHECKSUM_BYTES), file.read()
+    except OSError:
+        return None
+    return code if checksum == _checksum(name, code) else None
+
+
+def write(name: str, code: bytes) -> None:
+    """Store code if the folder allows it; otherwise the next process compiles again."""
+    temporary = os.path.join(folder(), f".{name}.{os.urandom(8).hex()}")
+    try:
+        os.makedirs(folder(), mode=0o755, exist_ok=True)
+        if _is_private(os.stat(folder())):
+            with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644), "wb") as file:
+                file.write(_checksum(name, code) + code)
+            os.replace(temporary, os.path.join(folder(), name))
+    except OSError:
+        with contextlib.suppress(OSError):
+            os.unlink(temporary)
+
+
+def link(code: bytes) -> int:
+    """Load an object file and give the address of its entry."""
+    llvm = _llvm()
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine())
+    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    _engines.append(engine)
+    return engine.get_function_address(ENTRY)
+
+
+def target_machine() -> Any:
+    name, features = host_cpu()
+    return (
+        _llvm()
+        .Target.from_default_triple()
+        .create_target_machine(name, features, opt=3, reloc="static", codemodel="jitdefault", jit=True)
+    )
+
+
+@functools.cache
+def host_cpu() -> tuple[str, str]:
+    """The CPU's name and features, or those that Numba has been told to compile for."""
+    llvm = _llvm()
+    name = os.environ.get("NUMBA_CPU_NAME", llvm.get_host_cpu_name())
+    return name, os.environ.get("NUMBA_CPU_FEATURES", llvm.get_host_cpu_features().flatten())
+
+
+@functools.cache
+def _llvm() -> Any:
+    import llvmlite.binding as llvm
+
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm
+
+
+@functools.cache
+def _toolchain() -> bytes:
+    numba = importlib.util.find_spec("numba")
+    assert numba and numba.origin
+    sources = [os.path.join(os.path.dirname(numba.origin), "_version.py")]
+    sources += [os.path.join(os.path.dirname(__file__), name) for name in ("compiler.py", "lowering.py")]
+    versions = (_llvm().llvm_version_info, sys.modules["llvmlite"].__version__, host_cpu())
+    return hashlib.sha256(repr(versions).encode() + b"".join(map(_contents, sources))).digest()
+
+
+@functools.cache
+def _contents(path: str) -> bytes:
+    with open(path, "rb") as file:
+        return file.read()
+
+
+def _checksum(name: str, code: bytes) -> bytes:
+    return hashlib.sha256(name.encode() + code).digest()
+
+
+def _is_private(status: os.stat_result) -> bool:
+    return status.st_uid in (0, os.geteuid()) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
