@@ -1,0 +1,99 @@
+"""What travels from an input file to its output beside the pixels."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
+
+from imnorm.io.codecs import exif
+from imnorm.io.codecs.ifd import Tag
+
+_IMAGEJ_LENGTHS = ("unit", "yunit", "zunit", "spacing", "xorigin", "yorigin", "zorigin")
+_COLOUR_SPACES = {1: b"GRAY", 3: b"RGB "}
+
+
+class Resolution(NamedTuple):
+    """Pixels for each unit of length. Without a unit, only the ratio or ImageJ's own unit means something."""
+
+    x: float
+    y: float
+    unit: Literal["inch", "cm"] | None
+
+    def per(self, centimetres: float) -> tuple[int, int]:
+        """Whole pixels along x and y in a length."""
+        units = centimetres / (2.54 if self.unit == "inch" else 1)
+        return round(self.x * units), round(self.y * units)
+
+    def aspect(self) -> tuple[int, int]:
+        """Whole numbers in the ratio of x to y."""
+        scale = 1 if self.x % 1 == self.y % 1 == 0 else 10_000 / max(self.x, self.y)
+        return round(self.x * scale), round(self.y * scale)
+
+
+@dataclass(frozen=True)
+class Metadata:
+    resolution: Resolution | None = None
+    icc: bytes = b""
+    exif: bytes = b""  # From its byte-order mark on.
+    png_colour: tuple[tuple[bytes, bytes], ...] = ()  # Chunks that stand in for a profile.
+    geotiff: tuple[Tag, ...] = ()
+    imagej: tuple[tuple[str, str], ...] = ()
+    nodata: float | None = None
+    durations: tuple[int, ...] = ()  # Milliseconds a frame.
+    plays: int = 0  # How often an animation runs; 0 is for ever.
+    lossy_webp: bool = False
+    compressed_tiff: bool = False
+    premultiplied: bool = False
+    plain_pnm: bool = False
+    bilevel_pnm: bool = False
+
+    def after(self, *, resized: bool, recoloured: bool, nodata: float | None) -> Metadata:
+        """What is still true once the geometry or the meaning of the channels has changed."""
+        result = self if nodata is self.nodata else replace(self, nodata=nodata)
+        if recoloured:
+            result = replace(result, icc=b"", png_colour=())
+        if resized:
+            result = replace(
+                result,
+                # In a calibrated file the resolution is a measurement, not a wish for the printer.
+                resolution=None if self.imagej or self.geotiff else self.resolution,
+                exif=exif.refreshed(self.exif, resized=True),
+                geotiff=(),
+                imagej=tuple(line for line in self.imagej if line[0] not in _IMAGEJ_LENGTHS),
+            )
+        return result
+
+    def icc_for(self, channels: int) -> bytes:
+        """The profile, if it describes pixels of that many channels."""
+        return self.icc if self.icc[16:20] == _COLOUR_SPACES.get(channels) else b""
+
+    def duration(self, frame: int) -> int:
+        return self.durations[frame] if frame < len(self.durations) else 100
+
+
+def resolution_of(x: float, y: float, unit: Literal["inch", "cm"] | None) -> Resolution | None:
+    """The resolution, unless these are the values by which files say that they have none."""
+    return Resolution(x, y, unit) if x > 0 and y > 0 and (unit or (x, y) != (1, 1)) else None
+
+
+def resolution_in(tags: dict[int, Tag]) -> Resolution | None:
+    """The resolution that a TIFF or EXIF directory states."""
+    x, y = (tags[code].number() if code in tags else 0 for code in (exif.X_RESOLUTION, exif.Y_RESOLUTION))
+    unit = tags[exif.RESOLUTION_UNIT].number() if exif.RESOLUTION_UNIT in tags else 2
+    return resolution_of(x, y, "inch" if unit == 2 else "cm" if unit == 3 else None)
+
+
+def turned(resolution: Resolution | None, orientation: int) -> Resolution | None:
+    """The resolution of the upright image."""
+    if resolution and 5 <= orientation <= 8:
+        return Resolution(resolution.y, resolution.x, resolution.unit)
+    return resolution
+
+
+def upright_fields(block: bytes, resolution: Resolution | None) -> tuple[Resolution | None, bytes]:
+    """The resolution and EXIF of the upright image. EXIF's resolution serves where the file has no other."""
+    if not block:
+        return resolution, b""
+    if not (resolution and resolution.unit):
+        resolution = resolution_in(exif.main_tags(block)) or resolution
+    return turned(resolution, exif.orientation(block)), exif.refreshed(block, resized=False)

@@ -1,0 +1,265 @@
+"""Read PNG: libdeflate inflates, a kernel undoes the filters, and every checksum is verified."""
+
+from __future__ import annotations
+
+import contextlib
+import struct
+import zlib
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from imagecodecs import DeflateError, deflate_decode
+from isal.isal_zlib import crc32
+
+from imnorm.io.codecs import apng, exif
+from imnorm.io.codecs.frames import Frames
+from imnorm.io.codecs.image import Array, ImageFile, Page, check_size, page_of, unsupported
+from imnorm.io.codecs.metadata import Metadata, resolution_of, upright_fields
+from imnorm.kernels.jit import Fixed
+from imnorm.kernels.png import unfilter
+
+_GREY, _RGB, _PALETTE, _GREY_ALPHA, _RGBA = 0, 2, 3, 4, 6
+_CHANNELS = {_GREY: 1, _RGB: 3, _PALETTE: 1, _GREY_ALPHA: 2, _RGBA: 4}
+_DEPTHS = {_GREY: (1, 2, 4, 8, 16), _PALETTE: (1, 2, 4, 8)}
+# Left, top, step across and step down of each pass over an interlaced image.
+_ADAM7 = ((0, 0, 8, 8), (4, 0, 8, 8), (0, 4, 4, 8), (2, 0, 4, 4), (0, 2, 2, 4), (1, 0, 2, 2), (0, 1, 1, 2))
+_COLOUR_CHUNKS = (b"cICP", b"sRGB", b"gAMA", b"cHRM")
+_HEADER_END = 33
+_END = b"\0\0\0\0IEND\xaeB`\x82"
+_MAX_PROFILE_BYTES = 16 << 20
+_IDAT_CRC = crc32(b"IDAT")
+_length_and_kind = struct.Struct(">I4s").unpack_from
+_checksum = struct.Struct(">I").unpack_from
+
+
+class _Header(NamedTuple):
+    width: int
+    height: int
+    depth: int
+    colour: int
+    compression: int
+    filtering: int
+    interlaced: int
+
+    def row_bytes(self, width: int) -> int:
+        return (width * _CHANNELS[self.colour] * self.depth + 7) // 8
+
+
+class Reader(ImageFile):
+    format = "png"
+
+    def __init__(self, data: bytes, max_pixels: int) -> None:
+        self._chunks: dict[bytes, memoryview] = {}
+        self._image: list[memoryview] = []
+        self._animation: list[apng.Frame] = []
+        for kind, body in _chunks(data):
+            if kind == b"IDAT":
+                self._image.append(body)
+                if self._animation:
+                    self._animation[0].data.append(body)
+            elif kind == b"fcTL":
+                self._animation.append(apng.Frame.controlled_by(body))
+            elif kind == b"fdAT" and self._animation:
+                self._animation[-1].data.append(body[4:])
+            elif kind[:1].isupper() and kind not in (b"IHDR", b"PLTE"):
+                raise unsupported(f"a PNG with a {kind.decode('latin-1')!r} chunk")
+            else:
+                self._chunks.setdefault(kind, body)
+        if data[8:16] != b"\0\0\0\rIHDR" or not self._image:
+            raise ValueError("no header or no image data")
+        self.header = header = _Header._make(struct.unpack(">IIBBBBB", self._chunks[b"IHDR"]))
+        known = header.colour in _CHANNELS and header.depth in _DEPTHS.get(header.colour, (8, 16))
+        if not known or header.compression or header.filtering or header.interlaced > 1:
+            raise ValueError("invalid header")
+        check_size(header.width, header.height, max_pixels)
+        self._keyed = b"tRNS" in self._chunks and header.colour < _GREY_ALPHA
+        self._alpha = self._keyed or header.colour >= _GREY_ALPHA
+        self._exif = bytes(self._chunks.get(b"eXIf", b"")).removeprefix(exif.PREFIX)
+        self._orientation = exif.orientation(self._exif)
+        channels = (3 if header.colour & _RGB else 1) + self._alpha
+        self._page_bytes = header.width * header.height * channels * (2 if header.depth == 16 else 1)
+        self._frames: Frames | None = None
+        if b"acTL" in self._chunks:
+            declared, self._plays = struct.unpack(">II", self._chunks[b"acTL"])
+            if declared != len(self._animation) or not declared:
+                raise ValueError(f"{len(self._animation)} of {declared} frames")
+            # An image that comes before the first frame is shown by viewers that cannot animate.
+            self._poster = not any(part is self._image[0] for part in self._animation[0].data)
+            self.pages = declared + self._poster
+            self._frames = Frames(self._play)
+
+    def plain_data(self) -> bytes | memoryview | None:
+        """The compressed rows, if inflating and unfiltering are all that the image needs."""
+        header = self.header
+        unusual = self._alpha or self._frames or self._orientation != 1 or header.interlaced
+        return None if unusual or header.colour == _PALETTE or header.depth < 8 else _joined(self._image)
+
+    def close(self) -> None:
+        if self._frames:
+            self._frames.close()
+            self._frames = None
+
+    def _read(self, index: int) -> Page:
+        header = self.header
+        samples = self._frames.take(index) if self._frames else self._decode(self._image, *header[:2])
+        return page_of(samples, alpha=self._alpha, orientation=self._orientation)
+
+    def _metadata(self) -> Metadata:
+        chunks, resolution, icc = self._chunks, None, b""
+        if len(chunks.get(b"pHYs", b"")) == 9:
+            x, y, metric = struct.unpack(">IIB", chunks[b"pHYs"])
+            resolution = resolution_of(x / 100, y / 100, "cm") if metric else resolution_of(x, y, None)
+        if b"iCCP" in chunks:
+            inflater = zlib.decompressobj()
+            with contextlib.suppress(zlib.error):
+                icc = inflater.decompress(bytes(chunks[b"iCCP"]).partition(b"\0")[2][1:], _MAX_PROFILE_BYTES)
+            icc = icc if inflater.eof else b""
+        resolution, block = upright_fields(self._exif, resolution)
+        colour = tuple((kind, bytes(chunks[kind])) for kind in _COLOUR_CHUNKS if kind in chunks)
+        if not self._frames:
+            return Metadata(resolution, icc, block, colour)
+        durations = (0,) * self._poster + tuple(frame.milliseconds for frame in self._animation)
+        return Metadata(resolution, icc, block, colour, durations=durations, plays=self._plays)
+
+    def _play(self) -> Iterator[Array]:
+        width, height = self.header[:2]
+        if self._poster:
+            yield self._decode(self._image, width, height)
+        yield from apng.play(self._animation, self._decode, width, height, alpha=self._alpha)
+
+    def _decode(self, parts: list[memoryview], width: int, height: int) -> Array:
+        """(H, W, C) colours, then alpha if the file has any."""
+        header = self.header
+        passes = [
+            (left, top, across, down, len(range(left, width, across)), len(range(top, height, down)))
+            for left, top, across, down in (_ADAM7 if header.interlaced else ((0, 0, 1, 1),))
+            if left < width and top < height
+        ]
+        sizes = [rows * (1 + header.row_bytes(columns)) for *_, columns, rows in passes]
+        filtered = np.empty(sum(sizes), np.uint8)
+        if not _inflate(_joined(parts), filtered.data):
+            raise ValueError("the image data does not inflate to the stated size")
+        for (left, top, across, down, columns, rows), size in zip(passes, sizes, strict=True):
+            part = _samples(header, filtered[:size].reshape(1, rows, -1), columns)
+            if not len(part):
+                raise ValueError("unknown row filter")
+            if not header.interlaced:
+                return self._coloured(part[0])
+            if left == top == 0:
+                samples = np.empty((height, width, part.shape[3]), part.dtype)
+            samples[top::down, left::across] = part[0]
+            filtered = filtered[size:]
+        return self._coloured(samples)
+
+    def _coloured(self, samples: Array) -> Array:
+        header = self.header
+        if header.colour == _PALETTE:
+            table = np.frombuffer(self._chunks.get(b"PLTE", b""), np.uint8).reshape(-1, 3)
+            if samples.max() >= len(table):
+                raise ValueError("a pixel lies outside the palette")
+            if self._keyed:
+                opacity = bytes(self._chunks[b"tRNS"]).ljust(len(table), b"\xff")
+                table = np.column_stack([table, np.frombuffer(opacity, np.uint8, len(table))])
+            return table.take(samples[..., 0], axis=0)
+        top = (1 << header.depth) - 1
+        if self._keyed:
+            key = np.frombuffer(self._chunks[b"tRNS"], ">u2", samples.shape[2]) & top
+            opaque = (samples != key).any(axis=2, keepdims=True)
+            samples = np.concatenate([samples, opaque * samples.dtype.type(top)], axis=2)
+        return samples * np.uint8(255 // top) if header.depth < 8 else samples
+
+
+def read_alike(blobs: Sequence[bytes], start: int, max_bytes: int) -> Array | None:
+    """Inflate each file into one buffer, then unfilter them all in one call."""
+    first = _plain(blobs[start], max_bytes // 4)
+    if first is None or first.page_bytes(0) > max_bytes // 4:
+        return None
+    header, opening = first.header, blobs[start][:_HEADER_END]
+    size = header.height * (1 + header.row_bytes(header.width))
+    room = min(len(blobs) - start, max_bytes // first.page_bytes(0))
+    filtered = np.empty(room * size, np.uint8)
+    target, count = filtered.data, 0
+    # Files from one program differ only in their image data, so what precedes that is parsed just once.
+    known = blobs[start][: _first_data_chunk(blobs[start])]
+    for index in range(start, start + room):
+        blob = blobs[index]
+        data = _only_data(blob, len(known)) if blob.startswith(known) else None
+        if data is None and blob.startswith(opening) and (other := _plain(blob, max_bytes)):
+            data = other.plain_data()
+        if data is None or not _inflate(data, target[count * size : (count + 1) * size]):
+            break
+        count += 1
+    if not count:
+        return None
+    images = _samples(header, filtered[: count * size].reshape(count, header.height, -1), header.width)
+    return images if len(images) else None
+
+
+def _plain(blob: bytes, max_pixels: int) -> Reader | None:
+    try:
+        reader = Reader(blob, max_pixels)
+    except (ValueError, struct.error):
+        return None
+    return None if reader.plain_data() is None else reader
+
+
+def _first_data_chunk(blob: bytes) -> int:
+    at = _HEADER_END
+    while (found := _length_and_kind(blob, at))[1] != b"IDAT":
+        at += found[0] + 12
+    return at
+
+
+def _only_data(blob: bytes, at: int) -> bytes | memoryview | None:
+    """The image data, if one intact chunk of it and the closing chunk are all that follow `at`."""
+    length = len(blob) - at - 24
+    if length > 0 and _length_and_kind(blob, at) == (length, b"IDAT") and blob.endswith(_END):
+        data = blob[at + 8 : -16]
+        if crc32(data, _IDAT_CRC) == _checksum(blob, at + 8 + length)[0]:
+            return data
+    return None
+
+
+def _chunks(data: bytes) -> Iterator[tuple[bytes, memoryview]]:
+    view, at = memoryview(data), 8
+    while at + 12 <= len(data):
+        length, kind = _length_and_kind(data, at)
+        end = at + 8 + length
+        if end + 4 > len(data):
+            break
+        if crc32(view[at + 4 : end]) != _checksum(data, end)[0]:
+            raise ValueError("wrong checksum")
+        if kind == b"IEND":
+            return
+        yield kind, view[at + 8 : end]
+        at = end + 4
+    raise ValueError("it ends early")
+
+
+def _joined(parts: list[memoryview]) -> bytes | memoryview:
+    return parts[0] if len(parts) == 1 else b"".join(parts)
+
+
+def _inflate(data: bytes | memoryview, out: memoryview) -> bool:
+    """Whether `data` is an intact zlib stream that fills `out` exactly."""
+    try:
+        return len(deflate_decode(data, out=out)) == len(out)  # type: ignore[arg-type]
+    except DeflateError:
+        return False
+
+
+def _samples(header: _Header, filtered: Array, width: int) -> Array:
+    """Stored values (N, H, W, C) from filtered rows, up to the first image that names an unknown filter."""
+    count, height, channels = len(filtered), filtered.shape[1], _CHANNELS[header.colour]
+    rows = np.empty((count, height, filtered.shape[2] - 1), np.uint8)
+    done = np.empty(1, np.int64)
+    unfilter(filtered, np.zeros(rows.shape[2], np.uint8), rows, Fixed(header.row_bytes(1)), done)
+    samples: Array = rows
+    if header.depth == 16:
+        samples = rows.view(">u2").astype(np.uint16)
+    elif header.depth < 8:
+        shifts = np.arange(8 - header.depth, -1, -header.depth).astype(np.uint8)
+        levels = (np.arange(256, dtype=np.uint8)[:, None] >> shifts) & ((1 << header.depth) - 1)
+        samples = levels.take(rows, axis=0).reshape(count, height, -1)[..., :width]
+    return samples.reshape(count, height, width, channels)[: done[0]]

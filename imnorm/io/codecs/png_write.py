@@ -1,0 +1,68 @@
+"""Write PNG: a kernel filters the rows and a library deflates them."""
+
+from __future__ import annotations
+
+import struct
+import zlib
+from typing import BinaryIO
+
+import numpy as np
+from isal.isal_zlib import crc32
+
+from imnorm.io.codecs import deflate
+from imnorm.io.codecs.image import Array, Encoding, Page, interleave
+from imnorm.io.codecs.metadata import Metadata
+from imnorm.kernels.png import AVERAGE, NONE, PAETH, filter_rows
+
+_COLOUR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}
+_CHUNK_BYTES = 1 << 22
+
+
+def write(file: BinaryIO, page: Page, metadata: Metadata, encoding: Encoding) -> None:
+    samples = interleave(page)
+    height, width, channels = samples.shape
+    header = struct.pack(">IIBB3x", width, height, 8 * samples.itemsize, _COLOUR_TYPES[channels])
+    chunks = [(b"IHDR", header), *_ancillary(metadata, page.pixels.shape[2])]
+    rows = samples.astype(samples.dtype.newbyteorder(">"), copy=False).reshape(height, -1).view(np.uint8)
+    data = memoryview(_compressed(rows, channels * samples.itemsize, encoding))
+    file.write(b"\x89PNG\r\n\x1a\n")
+    for kind, body in chunks:
+        _write_chunk(file, kind, body)
+    for at in range(0, len(data), _CHUNK_BYTES):
+        _write_chunk(file, b"IDAT", data[at : at + _CHUNK_BYTES])
+    _write_chunk(file, b"IEND", b"")
+
+
+def _compressed(rows: Array, step: int, encoding: Encoding) -> bytes:
+    filtered = np.empty((rows.shape[0], 1 + rows.shape[1]), np.uint8)
+    zeros = np.zeros(rows.shape[1], np.uint8)
+
+    def filtered_by(kind: int) -> Array:
+        filter_rows(rows, zeros, filtered, step, kind)
+        return filtered.reshape(-1)
+
+    if encoding.compression == "fast":
+        return deflate.fast(filtered_by(PAETH))
+    # Noisy photographs favour the average, clean ones Paeth, and drawings no filter at all.
+    best = min((PAETH, AVERAGE, NONE), key=lambda kind: len(deflate.fast(filtered_by(kind))))
+    return deflate.small(filtered_by(best))
+
+
+def _ancillary(metadata: Metadata, channels: int) -> list[tuple[bytes, bytes]]:
+    chunks = list(metadata.png_colour)
+    if icc := metadata.icc_for(channels):
+        chunks = [chunk for chunk in chunks if chunk[0] != b"sRGB"]
+        chunks.append((b"iCCP", b"ICC profile\0\0" + zlib.compress(icc, 1)))
+    if resolution := metadata.resolution:
+        x, y = resolution.per(100) if resolution.unit else resolution.aspect()
+        if 0 < min(x, y) <= max(x, y) < 2**31:
+            chunks.append((b"pHYs", struct.pack(">II?", x, y, resolution.unit is not None)))
+    if metadata.exif:
+        chunks.append((b"eXIf", metadata.exif))
+    return chunks
+
+
+def _write_chunk(file: BinaryIO, kind: bytes, body: bytes | memoryview) -> None:
+    file.write(struct.pack(">I4s", len(body), kind))
+    file.write(body)
+    file.write(struct.pack(">I", crc32(body, crc32(kind))))

@@ -1,0 +1,251 @@
+"""Read TIFF. tifffile decodes the pages; it passes over damage, so the structure is checked here."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import json
+import logging
+import math
+import threading
+from collections.abc import Iterator
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+import tifffile
+
+from imnorm.errors import InputError
+from imnorm.io.codecs import exif
+from imnorm.io.codecs import tiff_tags as tags
+from imnorm.io.codecs.ifd import Directories, Entry
+from imnorm.io.codecs.image import Array, ImageFile, Page, check_size, page_of, rgb_of_lightness, unsupported
+from imnorm.io.codecs.metadata import Metadata, resolution_in, turned
+
+_REDUCED_OR_MASK = 0b101
+_JPEG_COMPRESSIONS = (6, 7, 33007, 34892)
+# Display ranges and the calibration of values stop being true when the values change.
+_IMAGEJ_KEPT = (
+    *("ImageJ", "images", "channels", "slices", "frames", "hyperstack", "mode", "loop", "fps"),
+    *("finterval", "tunit", "unit", "yunit", "zunit", "spacing", "xorigin", "yorigin", "zorigin"),
+)
+
+_thread = threading.local()
+logging.getLogger("tifffile").addFilter(lambda record: not getattr(_thread, "quiet", False))
+
+
+class _Place(NamedTuple):
+    directory: int
+    size: int
+    plane: int = 0  # Counts the pages that follow the directory's own without one of theirs.
+
+
+class Reader(ImageFile):
+    format = "tiff"
+
+    def __init__(self, source: bytes | BinaryIO, max_pixels: int) -> None:
+        self._data = source if isinstance(source, bytes) else None
+        self._file = io.BytesIO(source) if isinstance(source, bytes) else source
+        self._lock = threading.RLock()
+        self._directories = directories = Directories(self._fetch, self._file.seek(0, io.SEEK_END))
+        self._places = self._find_pages(max_pixels)
+        self._first = directories.entries(self._places[0].directory)[0]
+        texts = directories.tags(self._first, (tags.DESCRIPTION, tags.NODATA))
+        self._description = texts[tags.DESCRIPTION].text() if tags.DESCRIPTION in texts else ""
+        lines = self._description.splitlines() if self._description.startswith("ImageJ=") else []
+        self._imagej = {key: value for key, _, value in (line.partition("=") for line in lines)}
+        if tags.NODATA in texts:
+            with contextlib.suppress(ValueError):
+                self.nodata = float(texts[tags.NODATA].text().replace(",", "."))
+        with _quiet():
+            # Whole-file repairs for these makers would parse every page up front.
+            self._tiff = tifffile.TiffFile(
+                self._file, name="image", offset=0, is_lsm=False, is_ndpi=False, is_scanimage=False
+            )
+            self._add_undeclared_planes()
+        self.pages = len(self._places)
+
+    def page_bytes(self, index: int) -> int:
+        return self._places[index].size
+
+    def close(self) -> None:
+        # tifffile's objects form cycles, which would hold the file's bytes until the next collection.
+        self._tiff.close()
+        if self._data is not None:
+            self._file.close()
+            self._data = None
+
+    def _read(self, index: int) -> Page:
+        place = self._places[index]
+        with _quiet():
+            page = self._page(place)
+            samples = self._samples(page, place.plane)
+        planes, _, height, width, interleaved = page.shaped
+        samples = np.moveaxis(samples.reshape(planes, height, width, interleaved), 0, 2)
+        return _interpreted(page, samples.reshape(height, width, -1))
+
+    def _metadata(self) -> Metadata:
+        directories, first = self._directories, self._first
+        wanted = (exif.X_RESOLUTION, exif.Y_RESOLUTION, exif.RESOLUTION_UNIT, tags.ICC, *tags.GEOTIFF)
+        found = directories.tags(first, wanted)
+        orientation = directories.integer(first, exif.ORIENTATION, 1)
+        return Metadata(
+            resolution=turned(resolution_in(found), orientation),
+            icc=found[tags.ICC].value if tags.ICC in found else b"",
+            exif=exif.from_tiff(directories, first),
+            # Map coordinates belong to the rows and columns as stored.
+            geotiff=tuple(
+                found[code] for code in tags.GEOTIFF if code in found and not 2 <= orientation <= 8
+            ),
+            imagej=tuple(line for line in self._imagej.items() if line[0] in _IMAGEJ_KEPT),
+            nodata=self.nodata,
+            compressed_tiff=directories.integer(first, tags.COMPRESSION, 1) != tags.UNCOMPRESSED,
+            premultiplied=directories.integer(first, tags.EXTRA_SAMPLES, 0) == tags.PREMULTIPLIED_ALPHA,
+        )
+
+    def _fetch(self, at: int, size: int) -> bytes:
+        with self._lock:
+            self._file.seek(at)
+            return self._file.read(size)
+
+    def _find_pages(self, max_pixels: int) -> list[_Place]:
+        directories, at = self._directories, self._directories.first
+        seen: set[int] = set()
+        places: list[_Place] = []
+        while at:
+            if at in seen:
+                raise ValueError("its pages form a loop")
+            seen.add(at)
+            entries, following = directories.entries(at)
+            # Makers' private tags are often broken in files that are otherwise sound.
+            needed = (entry for code, entry in entries.items() if code < 32768 or code == tags.NODATA)
+            if not all(map(directories.is_whole, needed)):
+                raise ValueError("a tag lies beyond the end of the file")
+            reduced = directories.integer(entries, tags.SUBFILE_TYPE, 0) & _REDUCED_OR_MASK
+            reduced = reduced or directories.integer(entries, tags.OLD_SUBFILE_TYPE, 1) == 2
+            if tags.DNG_VERSION in entries or (reduced and tags.SUB_DIRECTORIES in entries and not places):
+                raise unsupported("a camera raw file")
+            if not reduced or not (places or following):
+                places.append(_Place(at, self._checked_bytes(entries, max_pixels)))
+            at = following
+        if not places:
+            raise ValueError("no pages")
+        return places
+
+    def _checked_bytes(self, entries: dict[int, Entry], max_pixels: int) -> int:
+        def value(code: int, default: int) -> int:
+            return self._directories.integer(entries, code, default)
+
+        if value(tags.IMAGE_DEPTH, 1) != 1:
+            raise unsupported("a TIFF with three-dimensional tiles")
+        width, height, samples = value(tags.WIDTH, 0), value(tags.HEIGHT, 0), value(tags.SAMPLES, 1)
+        check_size(width, height, max_pixels)
+        # A tile is decoded whole, and the smallest image may come in the usual 512x512 one.
+        check_size(value(tags.TILE_WIDTH, 1), value(tags.TILE_HEIGHT, 1), max(max_pixels, 1 << 20))
+        if width * height * samples > 4 * max_pixels:
+            raise InputError(
+                f"{width}x{height} with {samples} channels is more than {max_pixels:,} pixels of four; "
+                "raise --max-pixels to read it"
+            )
+        channels = 3 if value(tags.PHOTOMETRIC, 1) == tags.PALETTE else samples
+        return width * height * channels * math.ceil(value(tags.BITS, 1) / 8)
+
+    def _add_undeclared_planes(self) -> None:
+        """ImageJ, MetaMorph and tifffile can store a whole stack behind one directory."""
+        planes = 1
+        if self._imagej.get("images", "").isdecimal():
+            planes = int(self._imagej["images"])
+        elif tags.METAMORPH_PLANES in self._first:
+            planes = self._first[tags.METAMORPH_PLANES].length
+        elif self._description.startswith('{"shape"') and '"truncated": true' in self._description:
+            planes = math.prod(json.loads(self._description)["shape"]) // self._page(self._places[0]).size
+        if planes <= len(self._places):
+            return
+        first = self._places[0]
+        page = self._page(first)
+        stored = (self._directories.size - page.dataoffsets[0]) // page.nbytes
+        if len(self._places) > 1 or not page.is_final or stored < planes:
+            raise ValueError(f"it holds fewer than the {planes} pages that its description states")
+        self._places = [first._replace(plane=plane) for plane in range(planes)]
+
+    def _page(self, place: _Place) -> Any:
+        with self._lock:
+            self._tiff.filehandle.seek(place.directory)
+            page = tifffile.TiffPage(self._tiff, index=0)
+        if page.dtype is None or page.dtype.kind not in "buif":
+            raise unsupported(
+                f"a TIFF with {page.bitspersample}-bit samples of format {int(page.sampleformat)}"
+            )
+        if page.compression != tags.UNCOMPRESSED and page.compression not in tifffile.TIFF.DECOMPRESSORS:
+            raise unsupported(f"a TIFF with compression {int(page.compression)}")
+        offsets, counts = page.dataoffsets, page.databytecounts
+        if not len(offsets) == len(counts) >= math.prod(page.chunked):
+            raise ValueError("strips or tiles are missing")
+        # GDAL leaves out tiles that hold no data. Anywhere else a gap is an unfinished file.
+        sparse = self.nodata is not None or any(code in self._first for code in tags.GEOTIFF)
+        for offset, count in zip(offsets, counts, strict=True):
+            if offset + count > self._directories.size or not (sparse or (offset and count)):
+                raise ValueError("the image data ends early")
+        if page.is_contiguous and 0 < sum(counts) < page.nbytes:
+            raise ValueError("the image data ends early")
+        return page
+
+    def _samples(self, page: Any, plane: int) -> Array:
+        if not any(page.databytecounts):
+            return np.full(page.size, page.nodata, page.dtype)
+        if not page.is_final:
+            return page.asarray(squeeze=False, lock=self._lock, maxworkers=1)
+        stored, at = page.dtype.newbyteorder(self._tiff.byteorder), page.dataoffsets[0] + plane * page.nbytes
+        if self._data is not None:
+            # No copy at all, unless the bytes are swapped or misaligned.
+            return np.require(np.frombuffer(self._data, stored, page.size, at), page.dtype, "A")
+        with self._lock:
+            self._tiff.filehandle.seek(at)
+            return self._tiff.filehandle.read_array(stored, page.size)
+
+
+def _interpreted(page: Any, samples: Array) -> Page:
+    """Turn stored (H, W, S) samples into grey, RGB or bands, with alpha apart."""
+    photometric, bits = page.photometric, page.bitspersample
+    if tags.PHOTOMETRIC not in page.tags:
+        photometric = tags.MIN_IS_BLACK
+    if samples.dtype == bool:
+        samples = samples.astype(np.uint8)
+    narrow = samples.dtype == np.uint8 and isinstance(bits, int) and bits < 8
+    if narrow and photometric != tags.PALETTE:
+        samples, bits = np.rint(np.linspace(0, 255, 1 << bits)).astype(np.uint8).take(samples), 8
+    alpha = None
+    for channel, meaning in enumerate(page.extrasamples, samples.shape[2] - len(page.extrasamples)):
+        if channel > 0 and meaning in (tags.PREMULTIPLIED_ALPHA, tags.STRAIGHT_ALPHA):
+            alpha = samples[..., channel : channel + 1]
+            last = channel == samples.shape[2] - 1
+            samples = samples[..., :-1] if last else np.delete(samples, channel, axis=2)
+            break
+    unsigned, channels = samples.dtype.kind == "u", samples.shape[2]
+    if photometric == tags.MIN_IS_WHITE:
+        samples = ((1 << bits) - 1 if unsigned else 1 if samples.dtype.kind == "f" else -1) - samples
+    elif photometric == tags.PALETTE and unsigned and channels == 1 and (alpha is None or bits == 8):
+        if page.colormap is None:
+            raise ValueError("no palette")
+        # Some writers store 8-bit colours unscaled.
+        table = page.colormap.T >> (8 if page.colormap.max() > 255 else 0)
+        samples = table.astype(np.uint8).take(samples[..., 0], axis=0)
+    elif photometric == tags.CMYK and unsigned and channels == 4 and bits in (8, 16):
+        samples = rgb_of_lightness(~samples)
+    elif photometric not in (tags.MIN_IS_BLACK, tags.RGB):
+        as_rgb = photometric == tags.YCBCR and page.compression in _JPEG_COMPRESSIONS and page.shaped[0] == 1
+        if not as_rgb:
+            raise unsupported(f"a TIFF whose colours are {getattr(photometric, 'name', photometric)}")
+    orientation = int(page.tags.valueof(exif.ORIENTATION, 1))
+    pixels = page_of(samples, orientation=orientation).pixels
+    return Page(pixels, None if alpha is None else page_of(alpha, orientation=orientation).pixels[..., 0])
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """Silence tifffile in this thread only: a program that imports us may want its log."""
+    _thread.quiet = True
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    finally:
+        _thread.quiet = False

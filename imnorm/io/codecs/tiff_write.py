@@ -1,0 +1,128 @@
+"""Write TIFF: all pixels first, straight from their arrays, and then the directories.
+
+In that order a stack is contiguous, as ImageJ needs, and its size is known before BigTIFF is chosen.
+tifffile's writer has no way to store EXIF directories, and it hides why a write failed.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterable, Iterator
+from fractions import Fraction
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+
+from imnorm.io.codecs import deflate, exif, ifd
+from imnorm.io.codecs import tiff_tags as tags
+from imnorm.io.codecs.ifd import ASCII, LONG, LONG8, RATIONAL, SHORT, UNDEFINED, Directories, Tag
+from imnorm.io.codecs.image import Array, Encoding, Page, interleave
+from imnorm.io.codecs.metadata import Metadata, Resolution
+
+_HEADER_BYTES = 16
+_STRIP_BYTES = 1 << 18
+_CLASSIC_LIMIT = 1 << 32
+_STACK_SHAPE = ("images", "channels", "slices", "frames", "hyperstack", "mode")
+
+
+class _Stored(NamedTuple):
+    tags: list[Tag]
+    offsets: list[int]
+    sizes: list[int]
+
+
+def write(file: BinaryIO, pages: Iterable[Page], count: int, metadata: Metadata, encoding: Encoding) -> None:
+    file.write(bytes(_HEADER_BYTES))
+    stored = [_store(file, page, metadata, encoding) for page in pages]
+    stored[0].tags.extend(_file_tags(metadata, count))
+    file.write(bytes(file.tell() % 2))
+    at = file.tell()
+    # Generous room for the directories.
+    needed = sum(sum(len(tag.value) + 24 for tag in page.tags) + 16 * len(page.sizes) + 64 for page in stored)
+    big = at + needed + 2 * len(metadata.exif) >= _CLASSIC_LIMIT
+    if metadata.exif:
+        reader = Directories.within(metadata.exif)
+        descriptive, laid = exif.relocated(reader, reader.entries(reader.first)[0], at, big=big)
+        stored[0].tags.extend(descriptive)
+        at += file.write(laid)
+    header = struct.pack("<2sHHHQ", b"II", 43, 8, 0, at) if big else struct.pack("<2sHI", b"II", 42, at)
+    kind = LONG8 if big else LONG
+    for page in stored:
+        strips = [
+            Tag.of(tags.STRIP_OFFSETS, kind, *page.offsets),
+            Tag.of(tags.STRIP_BYTES, kind, *page.sizes),
+        ]
+        at += file.write(ifd.pack(page.tags + strips, at, big=big, last=page is stored[-1]))
+    file.seek(0)
+    file.write(header)
+    file.seek(at)
+
+
+def _store(file: BinaryIO, page: Page, metadata: Metadata, encoding: Encoding) -> _Stored:
+    samples = interleave(page)
+    samples = samples.astype(samples.dtype.newbyteorder("<"), copy=False)
+    rows = min(len(samples), max(1, _STRIP_BYTES // samples[0].nbytes))
+    described = [*_page_tags(page, metadata), Tag.of(tags.ROWS_PER_STRIP, LONG, rows)]
+    at = file.tell()
+    if metadata.compressed_tiff or encoding.compression == "small":
+        # Few readers know the predictor for floats or for 64 bits.
+        predict = samples.dtype.kind != "f" and samples.itemsize <= 4
+        described.append(Tag.of(tags.COMPRESSION, SHORT, tags.DEFLATE))
+        described.append(Tag.of(tags.PREDICTOR, SHORT, 2 if predict else 1))
+        sizes = [file.write(strip) for strip in _deflated(samples, rows, predict, encoding)]
+    else:
+        described.append(Tag.of(tags.COMPRESSION, SHORT, tags.UNCOMPRESSED))
+        file.write(samples.data)
+        sizes = [samples[top : top + rows].nbytes for top in range(0, len(samples), rows)]
+    return _Stored(described, np.cumsum([at, *sizes[:-1]]).tolist(), sizes)
+
+
+def _deflated(samples: Array, rows: int, predict: bool, encoding: Encoding) -> Iterator[bytes]:
+    compress = deflate.small if encoding.compression == "small" else deflate.fast
+    for top in range(0, len(samples), rows):
+        strip = samples[top : top + rows]
+        if predict:
+            values, strip = strip, np.empty_like(strip)
+            strip[:, 0] = values[:, 0]
+            np.subtract(values[:, 1:], values[:, :-1], out=strip[:, 1:])
+        yield compress(strip.reshape(-1).view(np.uint8))
+
+
+def _page_tags(page: Page, metadata: Metadata) -> Iterator[Tag]:
+    height, width, channels = page.pixels.shape
+    extras = [] if channels == 3 else [tags.UNSPECIFIED] * (channels - 1)
+    if page.alpha is not None:
+        extras.append(tags.PREMULTIPLIED_ALPHA if metadata.premultiplied else tags.STRAIGHT_ALPHA)
+    samples = channels + (page.alpha is not None)
+    yield Tag.of(tags.WIDTH, LONG, width)
+    yield Tag.of(tags.HEIGHT, LONG, height)
+    yield Tag.of(tags.BITS, SHORT, *[8 * page.pixels.itemsize] * samples)
+    yield Tag.of(tags.PHOTOMETRIC, SHORT, tags.RGB if channels == 3 else tags.MIN_IS_BLACK)
+    yield Tag.of(tags.SAMPLES, SHORT, samples)
+    yield Tag.of(tags.PLANAR, SHORT, 1)
+    yield Tag.of(tags.SAMPLE_FORMAT, SHORT, *[1 + "uif".index(page.pixels.dtype.kind)] * samples)
+    x, y, unit = metadata.resolution or Resolution(1, 1, None)
+    yield Tag.of(exif.X_RESOLUTION, RATIONAL, *_rational(x))
+    yield Tag.of(exif.Y_RESOLUTION, RATIONAL, *_rational(y))
+    yield Tag.of(exif.RESOLUTION_UNIT, SHORT, {None: 1, "inch": 2, "cm": 3}[unit])
+    yield from metadata.geotiff
+    if extras:
+        yield Tag.of(tags.EXTRA_SAMPLES, SHORT, *extras)
+    if icc := metadata.icc_for(channels):
+        yield Tag(tags.ICC, UNDEFINED, icc)
+    if metadata.nodata is not None:
+        yield Tag(tags.NODATA, ASCII, b"%.17g\0" % metadata.nodata)
+
+
+def _file_tags(metadata: Metadata, count: int) -> Iterator[Tag]:
+    if lines := metadata.imagej:
+        if dict(lines).get("images", "1") != str(count):
+            lines = tuple(line for line in lines if line[0] not in _STACK_SHAPE)
+        text = "".join(f"{key}={value}\n" for key, value in lines)
+        yield Tag(tags.DESCRIPTION, ASCII, text.encode("latin-1") + b"\0")
+
+
+def _rational(value: float) -> tuple[int, int]:
+    largest = 2**32 - 1
+    value = min(value, largest)
+    return Fraction(value).limit_denominator(int(largest / max(value, 1))).as_integer_ratio()
