@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from imnorm.kernels.jit import Array, helper, kernel
@@ -10,7 +12,7 @@ NONE, SUB, UP, AVERAGE, PAETH = range(5)
 
 
 @helper
-def _paeth(left: int, above: int, corner: int) -> int:
+def _paeth(left: Any, above: Any, corner: Any) -> Any:
     """The neighbour nearest to left + above - corner, in a form with few steps that wait for `left`."""
     threshold = np.int16(np.int16(3) * np.int16(corner) - np.int16(above) - np.int16(left))
     low, high = min(left, above), max(left, above)
@@ -24,7 +26,7 @@ def unfilter(filtered: Array, zeros: Array, out: Array, step: int, done: Array) 
 
     `done[0]` counts the images before the first that names an unknown filter.
     """
-    size = out.shape[2]
+    size, lanes = out.shape[2], step if step <= 4 else step // 2
     done[0] = 0
     for image in range(out.shape[0]):
         for y in range(out.shape[1]):
@@ -37,34 +39,45 @@ def unfilter(filtered: Array, zeros: Array, out: Array, step: int, done: Array) 
                 for i in range(size):
                     row[i] = source[i] + above[i]
             elif kind <= PAETH:
-                _unfilter_along(kind, source, above, row, step)
+                for first in range(0, step, lanes):
+                    _unfilter_along(kind, source[first:], above[first:], row[first:], step, lanes)
             else:
                 return
         done[0] = image + 1
 
 
 @helper
-def _unfilter_along(kind: int, source: Array, above: Array, row: Array, step: int) -> None:
-    """The filters that wait for the pixel on the left."""
-    for i in range(step):
-        row[i] = source[i] + (0 if kind == SUB else above[i] >> 1 if kind == AVERAGE else above[i])
-    pixels = len(row) // step - 1
-    rest, rest_above, target = source[step:], above[step:], row[step:]
+def _unfilter_along(kind: int, source: Array, above: Array, row: Array, step: int, lanes: int) -> None:
+    """The filters that wait for the pixel on the left. Up to four of its bytes are kept in registers."""
+    a = b = c = d = (np.int64(0), np.int64(0))
+    for x in range((len(row) + step - 1) // step):
+        at = x * step
+        a = _unfilter_byte(kind, source, above, row, at, a)
+        if lanes > 1:
+            b = _unfilter_byte(kind, source, above, row, at + 1, b)
+        if lanes > 2:
+            c = _unfilter_byte(kind, source, above, row, at + 2, c)
+        if lanes > 3:
+            d = _unfilter_byte(kind, source, above, row, at + 3, d)
+
+
+@helper
+def _unfilter_byte(
+    kind: int, source: Array, above: Array, row: Array, at: int, before: tuple[Any, Any]
+) -> tuple[Any, Any]:
+    """Rebuild one byte from its left and corner neighbours, and give those of the next."""
+    index = np.uint64(at)
+    left, corner = before
+    up = np.int64(above[index])
     if kind == SUB:
-        for x in range(pixels):
-            for byte in range(step):
-                at = np.uint64(x * step + byte)
-                target[at] = rest[at] + row[at]
+        prediction = left
     elif kind == AVERAGE:
-        for x in range(pixels):
-            for byte in range(step):
-                at = np.uint64(x * step + byte)
-                target[at] = rest[at] + ((row[at] + rest_above[at]) >> 1)
+        prediction = (left + up) >> 1
     else:
-        for x in range(pixels):
-            for byte in range(step):
-                at = np.uint64(x * step + byte)
-                target[at] = rest[at] + _paeth(row[at], rest_above[at], above[at])
+        prediction = _paeth(left, up, corner)
+    value = (np.int64(source[index]) + prediction) & 0xFF
+    row[index] = value
+    return value, up
 
 
 @kernel()

@@ -75,7 +75,7 @@ def refreshed(block: bytes, *, resized: bool) -> bytes:
     return bytes(edited)
 
 
-def relocated(reader: Directories, main: dict[int, Entry], at: int, *, big: bool) -> tuple[list[Tag], bytes]:
+def _relocated(reader: Directories, main: dict[int, Entry], at: int, *, big: bool) -> tuple[list[Tag], bytes]:
     """The descriptive tags of `main`, and the camera and GPS directories that they point to, laid at `at`."""
     tags, laid = list(reader.tags(main, _MAKE_MODEL_DATE_ARTIST_COPYRIGHT).values()), b""
     for pointer in (_CAMERA, _GPS):
@@ -88,8 +88,17 @@ def relocated(reader: Directories, main: dict[int, Entry], at: int, *, big: bool
     return tags, laid
 
 
+def for_tiff(block: bytes, at: int, *, big: bool) -> tuple[list[Tag], bytes]:
+    """The tags that a TIFF page needs to carry the block, and the bytes that they expect at `at`."""
+    try:
+        reader = Directories.within(block)
+        return _relocated(reader, reader.entries(reader.first)[0], at, big=big)
+    except _MALFORMED:
+        return [], b""
+
+
 def from_tiff(reader: Directories, main: dict[int, Entry]) -> bytes:
     """An EXIF block of what a TIFF page says about its making; empty if it says nothing."""
-    tags, laid = relocated(reader, main, 8, big=False)
+    tags, laid = _relocated(reader, main, 8, big=False)
     at = 8 + len(laid)
-    return b"II*\0" + struct.pack("<I", at) + laid + ifd.pack(tags, at) if tags else b""
+    return ifd.header(at) + laid + ifd.pack(tags, at) if tags else b""

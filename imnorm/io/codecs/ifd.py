@@ -96,6 +96,11 @@ class Directories:
         return self._fetch(at, size)
 
 
+def header(first: int, *, big: bool = False) -> bytes:
+    """The opening of a little-endian file whose first directory is at `first`."""
+    return b"II+\0\x08\0\0\0" + struct.pack("<Q", first) if big else b"II*\0" + struct.pack("<I", first)
+
+
 def pack(tags: Iterable[Tag], at: int, *, big: bool = False, last: bool = True) -> bytes:
     """A little-endian directory for the offset `at`, then its long values. The next one follows at once."""
     count, offset = ("<Q", "<Q") if big else ("<H", "<I")

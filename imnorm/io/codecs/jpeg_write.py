@@ -5,8 +5,7 @@ from __future__ import annotations
 import struct
 from typing import BinaryIO
 
-import numpy as np
-import simplejpeg  # type: ignore[import-untyped]
+from imagecodecs import jpeg8_encode
 
 from imnorm.io.codecs import exif
 from imnorm.io.codecs.image import Encoding, Page
@@ -20,9 +19,8 @@ _JFIF_END = 20
 
 def write(file: BinaryIO, page: Page, metadata: Metadata, encoding: Encoding) -> None:
     channels = page.pixels.shape[2]
-    space, sampling = ("GRAY", "Gray") if channels == 1 else ("RGB", "420")
-    pixels = np.ascontiguousarray(page.pixels)
-    data = simplejpeg.encode_jpeg(pixels, encoding.quality, space, sampling, fastdct=False)
+    # Not simplejpeg: it takes the inexact DCT whatever it is asked, for larger files and no more speed.
+    data = jpeg8_encode(page.pixels, encoding.quality, subsampling="420" if channels == 3 else None)
     segments = [_segment(0xE0, struct.pack(">5sBBBHH2x", b"JFIF", 1, 1, *_density(metadata.resolution)))]
     if 0 < len(metadata.exif) <= _MAX_SEGMENT - len(exif.PREFIX):
         segments.append(_segment(0xE1, exif.PREFIX + metadata.exif))

@@ -73,7 +73,8 @@ class Metadata:
 
 def resolution_of(x: float, y: float, unit: Literal["inch", "cm"] | None) -> Resolution | None:
     """The resolution, unless these are the values by which files say that they have none."""
-    return Resolution(x, y, unit) if x > 0 and y > 0 and (unit or (x, y) != (1, 1)) else None
+    sane = 2**-32 <= x < 2**32 and 2**-32 <= y < 2**32
+    return Resolution(x, y, unit) if sane and (unit or (x, y) != (1, 1)) else None
 
 
 def resolution_in(tags: dict[int, Tag]) -> Resolution | None:

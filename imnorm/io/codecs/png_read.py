@@ -9,10 +9,10 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from imagecodecs import DeflateError, deflate_decode
 from isal.isal_zlib import crc32
 
 from imnorm.io.codecs import apng, exif
+from imnorm.io.codecs.deflate import Bytes, inflate
 from imnorm.io.codecs.frames import Frames
 from imnorm.io.codecs.image import Array, ImageFile, Page, check_size, page_of, unsupported
 from imnorm.io.codecs.metadata import Metadata, resolution_of, upright_fields
@@ -89,7 +89,7 @@ class Reader(ImageFile):
             self.pages = declared + self._poster
             self._frames = Frames(self._play)
 
-    def plain_data(self) -> bytes | memoryview | None:
+    def plain_data(self) -> Bytes | None:
         """The compressed rows, if inflating and unfiltering are all that the image needs."""
         header = self.header
         unusual = self._alpha or self._frames or self._orientation != 1 or header.interlaced
@@ -98,7 +98,6 @@ class Reader(ImageFile):
     def close(self) -> None:
         if self._frames:
             self._frames.close()
-            self._frames = None
 
     def _read(self, index: int) -> Page:
         header = self.header
@@ -137,9 +136,10 @@ class Reader(ImageFile):
             if left < width and top < height
         ]
         sizes = [rows * (1 + header.row_bytes(columns)) for *_, columns, rows in passes]
-        filtered = np.empty(sum(sizes), np.uint8)
-        if not _inflate(_joined(parts), filtered.data):
+        inflated = inflate([_joined(parts)], sum(sizes))
+        if not len(inflated):
             raise ValueError("the image data does not inflate to the stated size")
+        filtered = inflated[0]
         for (left, top, across, down, columns, rows), size in zip(passes, sizes, strict=True):
             part = _samples(header, filtered[:size].reshape(1, rows, -1), columns)
             if not len(part):
@@ -171,28 +171,24 @@ class Reader(ImageFile):
 
 
 def read_alike(blobs: Sequence[bytes], start: int, max_bytes: int) -> Array | None:
-    """Inflate each file into one buffer, then unfilter them all in one call."""
+    """Check each file, then inflate and unfilter them all at once."""
     first = _plain(blobs[start], max_bytes // 4)
     if first is None or first.page_bytes(0) > max_bytes // 4:
         return None
     header, opening = first.header, blobs[start][:_HEADER_END]
-    size = header.height * (1 + header.row_bytes(header.width))
-    room = min(len(blobs) - start, max_bytes // first.page_bytes(0))
-    filtered = np.empty(room * size, np.uint8)
-    target, count = filtered.data, 0
     # Files from one program differ only in their image data, so what precedes that is parsed just once.
     known = blobs[start][: _first_data_chunk(blobs[start])]
-    for index in range(start, start + room):
-        blob = blobs[index]
+    streams = []
+    for blob in blobs[start : start + max_bytes // first.page_bytes(0)]:
         data = _only_data(blob, len(known)) if blob.startswith(known) else None
         if data is None and blob.startswith(opening) and (other := _plain(blob, max_bytes)):
             data = other.plain_data()
-        if data is None or not _inflate(data, target[count * size : (count + 1) * size]):
+        if data is None:
             break
-        count += 1
-    if not count:
-        return None
-    images = _samples(header, filtered[: count * size].reshape(count, header.height, -1), header.width)
+        streams.append(data)
+    row = 1 + header.row_bytes(header.width)
+    filtered = inflate(streams, header.height * row).reshape(-1, header.height, row)
+    images = _samples(header, filtered, header.width)
     return images if len(images) else None
 
 
@@ -211,7 +207,7 @@ def _first_data_chunk(blob: bytes) -> int:
     return at
 
 
-def _only_data(blob: bytes, at: int) -> bytes | memoryview | None:
+def _only_data(blob: bytes, at: int) -> Bytes | None:
     """The image data, if one intact chunk of it and the closing chunk are all that follow `at`."""
     length = len(blob) - at - 24
     if length > 0 and _length_and_kind(blob, at) == (length, b"IDAT") and blob.endswith(_END):
@@ -237,16 +233,8 @@ def _chunks(data: bytes) -> Iterator[tuple[bytes, memoryview]]:
     raise ValueError("it ends early")
 
 
-def _joined(parts: list[memoryview]) -> bytes | memoryview:
+def _joined(parts: list[memoryview]) -> Bytes:
     return parts[0] if len(parts) == 1 else b"".join(parts)
-
-
-def _inflate(data: bytes | memoryview, out: memoryview) -> bool:
-    """Whether `data` is an intact zlib stream that fills `out` exactly."""
-    try:
-        return len(deflate_decode(data, out=out)) == len(out)  # type: ignore[arg-type]
-    except DeflateError:
-        return False
 
 
 def _samples(header: _Header, filtered: Array, width: int) -> Array:

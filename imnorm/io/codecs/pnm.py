@@ -128,11 +128,8 @@ def _parsed(text: bytes, kind: str, count: int) -> Array:
     values: Array
     if kind in _BILEVEL:
         values = np.frombuffer(b"".join(text.split()), np.uint8) - ord("0")
-    elif text[-1:].isspace():
-        values = np.array(text.split(), np.int64)
     else:
-        # The format demands white space after each value; without it the last may have lost digits.
-        raise ValueError("it ends early")
+        values = np.array(text.split(), np.int64)
     if len(values) != count:
         raise ValueError(f"{len(values)} values in place of {count}")
     return values

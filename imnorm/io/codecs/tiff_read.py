@@ -22,6 +22,8 @@ from imnorm.io.codecs.image import Array, ImageFile, Page, check_size, page_of, 
 from imnorm.io.codecs.metadata import Metadata, resolution_in, turned
 
 _REDUCED_OR_MASK = 0b101
+_PRIVATE = 32768
+_USED = frozenset({tags.NODATA, tags.ICC, *tags.GEOTIFF})
 _JPEG_COMPRESSIONS = (6, 7, 33007, 34892)
 # Display ranges and the calibration of values stop being true when the values change.
 _IMAGEJ_KEPT = (
@@ -45,7 +47,7 @@ class Reader(ImageFile):
     def __init__(self, source: bytes | BinaryIO, max_pixels: int) -> None:
         self._data = source if isinstance(source, bytes) else None
         self._file = io.BytesIO(source) if isinstance(source, bytes) else source
-        self._lock = threading.RLock()
+        self._lock: Any = contextlib.nullcontext()
         self._directories = directories = Directories(self._fetch, self._file.seek(0, io.SEEK_END))
         self._places = self._find_pages(max_pixels)
         self._first = directories.entries(self._places[0].directory)[0]
@@ -61,6 +63,9 @@ class Reader(ImageFile):
             self._tiff = tifffile.TiffFile(
                 self._file, name="image", offset=0, is_lsm=False, is_ndpi=False, is_scanimage=False
             )
+            # tifffile loads long tags on first use, under its own lock.
+            self._tiff.filehandle.set_lock(True)
+            self._lock = self._tiff.filehandle.lock
             self._add_undeclared_planes()
         self.pages = len(self._places)
 
@@ -79,9 +84,9 @@ class Reader(ImageFile):
         with _quiet():
             page = self._page(place)
             samples = self._samples(page, place.plane)
-        planes, _, height, width, interleaved = page.shaped
-        samples = np.moveaxis(samples.reshape(planes, height, width, interleaved), 0, 2)
-        return _interpreted(page, samples.reshape(height, width, -1))
+            planes, _, height, width, interleaved = page.shaped
+            samples = np.moveaxis(samples.reshape(planes, height, width, interleaved), 0, 2)
+            return _interpreted(page, samples.reshape(height, width, -1))
 
     def _metadata(self) -> Metadata:
         directories, first = self._directories, self._first
@@ -117,7 +122,7 @@ class Reader(ImageFile):
             seen.add(at)
             entries, following = directories.entries(at)
             # Makers' private tags are often broken in files that are otherwise sound.
-            needed = (entry for code, entry in entries.items() if code < 32768 or code == tags.NODATA)
+            needed = (entry for code, entry in entries.items() if code < _PRIVATE or code in _USED)
             if not all(map(directories.is_whole, needed)):
                 raise ValueError("a tag lies beyond the end of the file")
             reduced = directories.integer(entries, tags.SUBFILE_TYPE, 0) & _REDUCED_OR_MASK
@@ -162,6 +167,9 @@ class Reader(ImageFile):
             return
         first = self._places[0]
         page = self._page(first)
+        behind_one = len(self._places) == 1 and page.is_final and first.directory < page.dataoffsets[0]
+        if self._imagej and not behind_one:
+            return  # Pages that another program took out of a stack keep the description of the whole.
         stored = (self._directories.size - page.dataoffsets[0]) // page.nbytes
         if len(self._places) > 1 or not page.is_final or stored < planes:
             raise ValueError(f"it holds fewer than the {planes} pages that its description states")

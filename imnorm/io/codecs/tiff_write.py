@@ -6,16 +6,15 @@ tifffile's writer has no way to store EXIF directories, and it hides why a write
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Iterable, Iterator
 from fractions import Fraction
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from imnorm.io.codecs import deflate, exif, ifd
+from imnorm.io.codecs import exif, ifd
 from imnorm.io.codecs import tiff_tags as tags
-from imnorm.io.codecs.ifd import ASCII, LONG, LONG8, RATIONAL, SHORT, UNDEFINED, Directories, Tag
+from imnorm.io.codecs.ifd import ASCII, LONG, LONG8, RATIONAL, SHORT, UNDEFINED, Tag
 from imnorm.io.codecs.image import Array, Encoding, Page, interleave
 from imnorm.io.codecs.metadata import Metadata, Resolution
 
@@ -40,12 +39,10 @@ def write(file: BinaryIO, pages: Iterable[Page], count: int, metadata: Metadata,
     # Generous room for the directories.
     needed = sum(sum(len(tag.value) + 24 for tag in page.tags) + 16 * len(page.sizes) + 64 for page in stored)
     big = at + needed + 2 * len(metadata.exif) >= _CLASSIC_LIMIT
-    if metadata.exif:
-        reader = Directories.within(metadata.exif)
-        descriptive, laid = exif.relocated(reader, reader.entries(reader.first)[0], at, big=big)
-        stored[0].tags.extend(descriptive)
-        at += file.write(laid)
-    header = struct.pack("<2sHHHQ", b"II", 43, 8, 0, at) if big else struct.pack("<2sHI", b"II", 42, at)
+    descriptive, laid = exif.for_tiff(metadata.exif, at, big=big)
+    stored[0].tags.extend(descriptive)
+    at += file.write(laid)
+    header = ifd.header(at, big=big)
     kind = LONG8 if big else LONG
     for page in stored:
         strips = [
@@ -78,6 +75,8 @@ def _store(file: BinaryIO, page: Page, metadata: Metadata, encoding: Encoding) -
 
 
 def _deflated(samples: Array, rows: int, predict: bool, encoding: Encoding) -> Iterator[bytes]:
+    from imnorm.io.codecs import deflate
+
     compress = deflate.small if encoding.compression == "small" else deflate.fast
     for top in range(0, len(samples), rows):
         strip = samples[top : top + rows]

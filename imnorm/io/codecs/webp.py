@@ -45,7 +45,6 @@ class Reader(ImageFile):
     def close(self) -> None:
         if self._frames:
             self._frames.close()
-            self._frames = None
 
     def _read(self, index: int) -> Page:
         samples = self._frames.take(index) if self._frames else webp_decode(self._data)
