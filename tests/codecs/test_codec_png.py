@@ -130,16 +130,16 @@ def test_small_is_smaller_than_fast():
     assert len(written("png", [picture], compression="small")) < len(written("png", [picture]))
 
 
-def test_fast_compression_does_not_depend_on_where_the_compressor_lies(monkeypatch):
-    opening, filler = noise(24), noise(100, seed=1)
-    data = np.concatenate([opening, filler, opening[2:], filler[::-1], opening, np.zeros(600, np.uint8)])
-    make, alive = isal_zlib.compressobj, []
-
-    def at_a_new_address(level):
-        # The fewest hash buckets make the collisions that would show a dependence frequent.
-        alive.append(make(level, wbits=9, memLevel=1))
-        return alive[-1]
-
-    monkeypatch.setattr(isal_zlib, "compressobj", at_a_new_address)
-    (stream,) = {deflate.fast(data) for _ in range(1500)}
-    assert zlib.decompress(stream) == data.tobytes()
+def test_fast_compression_does_not_depend_on_where_the_compressor_lies():
+    """Left alone, ISA-L differs for about one pair of input and address in 4,000."""
+    filler = noise(100)
+    inputs = [
+        np.concatenate([opening, filler, opening[2:], filler[::-1], opening, np.zeros(600, np.uint8)])
+        for opening in noise(400, 24, seed=1)
+    ]
+    expected = [deflate.fast(data) for data in inputs]
+    assert zlib.decompress(expected[0]) == inputs[0].tobytes()
+    in_the_way = []
+    for _ in range(100):
+        in_the_way.append(isal_zlib.compressobj(1))
+        assert [deflate.fast(data) for data in inputs] == expected

@@ -200,7 +200,9 @@ def test_broken_structure_is_an_error():
         stack[:last],
         stack[:link] + struct.pack("<I", first) + stack[link + 4 :],
         patched(stack, 279, 50),
+        patched(stack, 277, 0),
         patched(strips, 257, 12),
+        patched(by_pillow("tiff", Image.new("P", (3, 2))), 320, (0,) * 767),
         patched(strips, 279, (20, 20)),
     ):
         with pytest.raises(InputError, match="damaged"):

@@ -144,6 +144,8 @@ class Reader(ImageFile):
             raise unsupported("a TIFF with three-dimensional tiles")
         width, height, samples = value(tags.WIDTH, 0), value(tags.HEIGHT, 0), value(tags.SAMPLES, 1)
         check_size(width, height, max_pixels)
+        if samples < 1:
+            raise ValueError("no channels")
         # A tile is decoded whole, and the smallest image may come in the usual 512x512 one.
         check_size(value(tags.TILE_WIDTH, 1), value(tags.TILE_HEIGHT, 1), max(max_pixels, 1 << 20))
         if width * height * samples > 4 * max_pixels:
@@ -232,8 +234,8 @@ def _interpreted(page: Any, samples: Array) -> Page:
     if photometric == tags.MIN_IS_WHITE:
         samples = ((1 << bits) - 1 if unsigned else 1 if samples.dtype.kind == "f" else -1) - samples
     elif photometric == tags.PALETTE and unsigned and channels == 1 and (alpha is None or bits == 8):
-        if page.colormap is None:
-            raise ValueError("no palette")
+        if np.ndim(page.colormap) != 2:
+            raise ValueError("no whole palette")
         # Some writers store 8-bit colours unscaled.
         table = page.colormap.T >> (8 if page.colormap.max() > 255 else 0)
         samples = table.astype(np.uint8).take(samples[..., 0], axis=0)
