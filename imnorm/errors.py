@@ -1,5 +1,9 @@
 """The errors that a user can cause. Each message names the cause and the way out."""
 
+from collections.abc import Iterable
+
+_NAMES_SHOWN = 40
+
 
 class ImnormError(ValueError):
     """Base of every error that imnorm raises on purpose."""
@@ -19,3 +23,10 @@ class MismatchError(InputError):
 
 class OutputError(ImnormError):
     """A result cannot be stored; the command stops with status 1."""
+
+
+def listed(names: Iterable[str]) -> str:
+    """Names for a message, cut short if there are many."""
+    names = sorted(names)
+    more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
+    return (", ".join(names[:_NAMES_SHOWN]) or "none") + more

@@ -1,0 +1,1 @@
+"""Plans a job, runs its passes over the thread pool or a cluster, and reports progress."""

@@ -1,0 +1,136 @@
+"""The kinds of output, each a `Work` with checks before it and a last step after it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Literal
+
+from imnorm.engine.job import Job
+from imnorm.engine.passes import Tally, Work
+from imnorm.engine.reader import Chunk
+from imnorm.engine.settings import Writing
+from imnorm.engine.units import Unit
+from imnorm.engine.writers import Writer
+from imnorm.errors import InputError, UsageError
+from imnorm.io import codecs, sinks, storage
+from imnorm.io.sources import ARRAY_SUFFIXES, Source, suffix_of
+from imnorm.steps.batch import UINT8, DType, Scale
+
+
+def output_kind(location: str) -> Literal["folder", "file"]:
+    suffix = suffix_of(location)
+    if location.endswith("/") or os.path.isdir(location):
+        return "folder"
+    if suffix in codecs.FOREIGN_SUFFIXES or suffix in ARRAY_SUFFIXES - {".npy"} or suffix in (".tar", ".zip"):
+        raise UsageError(f"results cannot be written as {suffix}; give -o a folder, a .npy or an image such as .png")
+    return "file" if location == storage.STANDARD or suffix == ".npy" or suffix in codecs.FORMAT_OF_SUFFIX else "folder"
+
+
+class Formats:
+    """Which format each source's result takes, known from its name before it is read."""
+
+    def __init__(self, writer: Writer, restored: str | None) -> None:
+        """`restored` is the format that arrays turn back into."""
+        import numpy as np
+
+        settings, scale = writer.settings, writer.pipeline.outline()
+        self.chosen, self.restored, self.picture = settings.format, restored, scale is not None
+        changed = scale.dtype if isinstance(scale, Scale) and scale.dtype != UINT8 else None
+        self.dtype: DType | None = np.dtype(settings.dtype) if settings.dtype else changed
+        self.keeps_palette = all(step.keeps_palette for step in writer.pipeline.steps)
+        if self.chosen and self.chosen != "npy" and settings.dtype and not codecs.holds(self.chosen, np.dtype(settings.dtype)):
+            raise UsageError(f"{self.chosen} cannot hold {settings.dtype}; use --format tiff or npy, or drop --dtype")
+
+    def of(self, source: Source) -> str | None:
+        """None keeps the source's name, and the format of its content."""
+        if self.chosen:
+            return self.chosen
+        if source.is_array or not self.picture:
+            return self.restored or "npy"
+        own = codecs.FORMAT_OF_SUFFIX.get(suffix_of(source.name))
+        if self.dtype is not None and own != "tiff":
+            if not codecs.holds("png", self.dtype):
+                return "npy"
+            return None if own and codecs.holds(own, self.dtype) else "png"
+        return "png" if own == "gif" and not self.keeps_palette else None
+
+    def name(self, source: Source) -> str:
+        format, suffix = self.of(source), suffix_of(source.name)
+        if format is None or codecs.FORMAT_OF_SUFFIX.get(suffix) == format:
+            return source.name
+        known = suffix in codecs.FORMAT_OF_SUFFIX or suffix in codecs.FOREIGN_SUFFIXES or suffix in ARRAY_SUFFIXES
+        return (source.name[: -len(suffix)] if known else source.name) + codecs.SUFFIX_OF_FORMAT.get(format, ".npy")
+
+
+class Output(Work):
+    """`check` runs before any work and writes nothing; `begin`, the pass and `end` follow."""
+
+    def __init__(self, writer: Writer) -> None:
+        self.writer = writer
+        self.settings: Writing = writer.settings
+        self.finished_before = 0
+
+    @property
+    def keeps_extras(self) -> bool:
+        """Whether alpha and metadata are written."""
+        return False
+
+    def files(self) -> list[str]:
+        """The outputs that have names of their own, rather than a source's."""
+        return []
+
+    def check(self, job: Job, inputs: Callable[[], Iterable[str | None]], identity: dict[str, Any]) -> None:
+        """Refuse what would destroy or confuse. `identity` is all that decides the results but the sources."""
+
+    def planned(self, job: Job) -> Iterable[tuple[str, str]]:
+        """Each source's location and its output's."""
+        return ((source.location, self.settings.output) for source in job.sources)
+
+    def begin(self, job: Job) -> Sequence[Chunk]:
+        """Prepare the destination, and give the chunks to process."""
+        return job.chunks()
+
+    def end(self, job: Job, tally: Tally) -> int:
+        """Finish, and say how many sources' results were stored."""
+        return tally.files - len(tally.failures)
+
+    def abandon(self) -> None:
+        """Remove whatever is unfinished."""
+
+
+class SingleFile(Output):
+    """One source to one file, or to standard output."""
+
+    def __init__(self, writer: Writer, format: str | None) -> None:
+        super().__init__(writer)
+        self.format = format
+
+    @property
+    def keeps_extras(self) -> bool:
+        return self.format != "npy"
+
+    def files(self) -> list[str]:
+        return [self.settings.output]
+
+    def __call__(self, units: Sequence[Unit], notices: dict[str, None]) -> None:
+        (unit,), location = units, self.settings.output
+        format = self.format or unit.formats[0]
+        if unit.samples > 1 and format != "npy" and format not in codecs.PAGED_FORMATS:
+            raise InputError(f"it has {unit.samples} pages and one {format} file holds one; give -o a folder or a .tif")
+        for _, encode in self.writer.files(unit, 0, format, self.writer.results(unit, format, notices)):
+            staged = sinks.Staged(location)
+            with staged.create() as file:
+                encode(file)
+            commit(staged, self.settings)
+
+
+def commit(staged: sinks.Staged, settings: Writing) -> None:
+    """A lone file has no resume record: it is made again, and must come out as the one that is there."""
+    if settings.resume and not settings.overwrite and staged.location != storage.STANDARD and storage.identity(staged.location):
+        same = staged.matches()
+        staged.discard()
+        if not same:
+            raise sinks.Refused(f"{staged.location} came from another recipe, model or input; add --overwrite to replace it")
+    else:
+        staged.commit(settings.overwrite)

@@ -1,0 +1,221 @@
+"""`.npy`, `.npz` and `.safetensors` files, mapped a few rows at a time. Nothing is ever unpickled."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import json
+import math
+import mmap
+import os
+from collections.abc import Iterator, Mapping
+from typing import IO, Any, BinaryIO
+
+import numpy as np
+
+from imnorm.errors import ImnormError, InputError, listed
+
+Array = np.ndarray[Any, np.dtype[Any]]
+
+MOST_BYTES = 1 << 40
+_MOST_IN_MEMORY = 8 << 20
+_MOST_HEADER_BYTES = 100 << 20
+_TILE = 1024
+_SAFETENSORS_TYPES = {
+    **{f"{name}{bits}": f"<{name.lower()}{bits // 8}" for name in "IU" for bits in (8, 16, 32, 64)},
+    **{"F16": "<f2", "F32": "<f4", "F64": "<f8", "BF16": "<u2", "BOOL": "?"},
+}
+
+
+class ArrayFile:
+    """One stored array. `rows` may be called from several threads."""
+
+    def __init__(self, file: IO[bytes], shape: tuple[int, ...], dtype: np.dtype[Any], fortran: bool = False) -> None:
+        """`file` is at the first value."""
+        self.shape, self.dtype, self._stored = shape, dtype, dtype
+        self.nbytes = math.prod(shape) * dtype.itemsize
+        if min(shape, default=0) < 0 or self.nbytes > MOST_BYTES:
+            raise InputError(f"the header claims shape {shape}, past the limit of 1 TiB an array; split the file")
+        self._fortran = fortran and len(shape) > 1
+        self._data = b""
+        self._file: IO[bytes] | None = None
+        if self.nbytes <= _MOST_IN_MEMORY:
+            self._data = file.read(self.nbytes)
+            held = len(self._data)
+        elif isinstance(file, io.BufferedReader):
+            self._file, self._offset = open(os.dup(file.fileno()), "rb", buffering=0), file.tell()  # noqa: SIM115
+            held = os.fstat(file.fileno()).st_size - self._offset
+        else:
+            self._file, self._offset = _temporary_file(), 0
+            while (held := self._file.tell()) < self.nbytes and (block := file.read(min(1 << 20, self.nbytes - held))):
+                self._file.write(block)
+            self._file.flush()
+        if held < self.nbytes:
+            raise InputError(f"the array is truncated: {held:,} of {self.nbytes:,} bytes are there; save or fetch it again")
+        if self._fortran and self._file:
+            self._gather_rows(self._file)
+
+    def __del__(self) -> None:
+        if file := getattr(self, "_file", None):
+            file.close()
+
+    def rows(self, start: int, stop: int) -> Array:
+        """A run along the first axis. It may be strided, read-only or byte-swapped."""
+        if self._file is None:
+            whole = np.frombuffer(self._data, self._stored).reshape(self.shape, order="F" if self._fortran else "C")
+            return whole[start:stop] if self.shape else whole
+        row = self.nbytes // self.shape[0]
+        begin = self._offset + start * row
+        skipped = begin % mmap.ALLOCATIONGRANULARITY
+        flags = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
+        mapped = mmap.mmap(self._file.fileno(), skipped + (stop - start) * row, flags, mmap.PROT_READ, offset=begin - skipped)
+        values = np.frombuffer(mapped, self._stored, offset=skipped)
+        if self._fortran:
+            return values.reshape(-1, *self.shape[:0:-1]).transpose(0, *range(len(self.shape) - 1, 0, -1))
+        return values.reshape(-1, *self.shape[1:])
+
+    def whole(self) -> Array:
+        return self.rows(0, self.shape[0] if self.shape else 1)
+
+    def _gather_rows(self, source: IO[bytes]) -> None:
+        """In Fortran order a row is spread over the whole file. Bring each together once, tile by tile."""
+        count, size = self.shape[0], self._stored.itemsize
+        length = self.nbytes // count // size
+        self._file = _temporary_file()
+        for first in range(0, count, _TILE):
+            height = min(_TILE, count - first)
+            width = _TILE * _TILE // height
+            for column in range(0, length, width):
+                places = range(self._offset + (column * count + first) * size, self._offset + self.nbytes, count * size)[:width]
+                runs = [(places[0], len(places) * count)] if height == count else [(place, height) for place in places]
+                data = b"".join(os.pread(source.fileno(), values * size, place) for place, values in runs)
+                for row, values in enumerate(np.frombuffer(data, self._stored).reshape(-1, height).T, first):
+                    self._file.seek((row * length + column) * size)
+                    self._file.write(values.tobytes())
+        self._file.flush()
+        self._offset = 0
+        source.close()
+
+
+class _BrainFloats(ArrayFile):
+    """bfloat16 is the upper half of a float32."""
+
+    def __init__(self, file: IO[bytes], shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+        super().__init__(file, shape, dtype)
+        self.dtype = np.dtype(np.float32)
+
+    def rows(self, start: int, stop: int) -> Array:
+        return np.asarray(super().rows(start, stop).astype(np.uint32) << 16).view(np.float32)
+
+
+class Tensors(Mapping[str, Array]):
+    """The named arrays of an open file, told apart by content. A `.npy` holds one, named ''."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, head = file, file.read(9)
+        self._zip: Any = None
+        self._index: dict[str, Any]
+        file.seek(0)
+        with _reporting_damage():
+            if head.startswith(b"\x93NUMPY"):
+                self._index = {"": None}
+            elif head.startswith(b"PK"):
+                import zipfile
+
+                self._zip = zipfile.ZipFile(file)
+                self._index = {each.filename[:-4]: each for each in self._zip.infolist() if each.filename.endswith(".npy")}
+                if any(name.endswith(".pkl") for name in self._zip.namelist()):
+                    raise InputError(_PICKLE)
+            elif head[8:] == b"{" and (length := int.from_bytes(head[:8], "little")) <= _MOST_HEADER_BYTES:
+                self._index, self._start = json.loads(file.read(8 + length)[8:]), 8 + length
+                self._index.pop("__metadata__", None)
+            elif head.startswith(b"\x80"):
+                raise InputError(_PICKLE)
+            else:
+                raise InputError(f"it is {'not a .npy, .npz or .safetensors file' if head else 'empty'}; save or fetch it again")
+
+    def open(self, key: str | None, text: bool = False) -> ArrayFile:
+        if "" in self._index or (key is None and len(self._index) == 1):
+            key = next(iter(self._index))
+        if key not in self._index:
+            problem = f"it holds {len(self._index)} arrays" if key is None else f"it has no array '{key}'"
+            raise InputError(f"{problem}; pick one with --key. The keys are: {listed(self._index)}")
+        with _reporting_damage():
+            if self._zip:
+                with self._zip.open(self._index[key]) as member:
+                    array = _read_npy(member, text)
+                    member.read(1)  # Reaching the end checks the CRC.
+                return array
+            if self._index[key] is None:
+                self._file.seek(0)
+                return _read_npy(self._file, text)
+            return self._read_safetensor(self._index[key])
+
+    def unpacked_bytes(self) -> int:
+        return sum(each.file_size for each in self._index.values()) if self._zip else 0
+
+    def _read_safetensor(self, entry: dict[str, Any]) -> ArrayFile:
+        if entry["dtype"] not in _SAFETENSORS_TYPES:
+            raise InputError(f"its values are of type {entry['dtype']}; save them as F16, BF16, F32 or F64")
+        (begin, end), dtype = entry["data_offsets"], np.dtype(_SAFETENSORS_TYPES[entry["dtype"]])
+        shape = tuple(entry["shape"])
+        if any(type(each) is not int for each in (begin, *shape)) or begin < 0 or end - begin != math.prod(shape) * dtype.itemsize:
+            raise ValueError("a tensor's shape and offsets disagree")
+        self._file.seek(self._start + begin)
+        return (_BrainFloats if entry["dtype"] == "BF16" else ArrayFile)(self._file, shape, dtype)
+
+    def __getitem__(self, key: str) -> Array:
+        return self.open(key).whole()
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._index
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._index)
+
+    def __len__(self) -> int:
+        return len(self._index)
+
+
+_PICKLE = "it is a pickle, which could run code when opened; save the arrays as .npz or .safetensors"
+
+
+def npy_header(shape: tuple[int, ...], dtype: np.dtype[Any]) -> bytes:
+    """A header whose length does not depend on the first size, as NumPy's own."""
+    fields = f"{{'descr': '{dtype.str}', 'fortran_order': False, 'shape': {tuple(map(int, shape))}, }}"
+    spare = 21 - len(str(shape[0])) if shape else 0
+    length = -(-(len(fields) + spare + 11) // 64) * 64 - 10
+    return b"\x93NUMPY\1\0" + length.to_bytes(2, "little") + fields.ljust(length - 1).encode() + b"\n"
+
+
+def check_numbers(dtype: np.dtype[Any]) -> None:
+    if dtype.hasobject:
+        raise InputError("it holds Python objects, which are never unpickled; save plain numbers instead")
+    if dtype.kind not in "buif" or dtype.itemsize > 8:
+        raise InputError(f"its values are of type {dtype}; convert them to integers or floats of at most 64 bits")
+
+
+def _read_npy(file: IO[bytes], text: bool) -> ArrayFile:
+    first = np.lib.format.read_magic(file)[0] == 1
+    shape, fortran, dtype = (np.lib.format.read_array_header_1_0 if first else np.lib.format.read_array_header_2_0)(file)
+    if not (text and dtype.kind == "U" and dtype.itemsize):
+        check_numbers(dtype)
+    return ArrayFile(file, shape, dtype, fortran)
+
+
+def _temporary_file() -> IO[bytes]:
+    import tempfile
+
+    return tempfile.TemporaryFile()
+
+
+@contextlib.contextmanager
+def _reporting_damage() -> Iterator[None]:
+    try:
+        yield
+    except (ImnormError, MemoryError):
+        raise
+    except Exception as error:  # The parsers of NumPy, zipfile and json raise a dozen kinds.
+        if isinstance(error, OSError) and error.errno not in (None, 22):
+            raise
+        raise InputError(f"it is damaged or truncated ({error}); save or fetch it again") from error

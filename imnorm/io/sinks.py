@@ -1,0 +1,184 @@
+"""Outputs that appear whole or not at all: written under a temporary name, then renamed or uploaded."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+import zlib
+from collections.abc import Iterable, Iterator
+from typing import BinaryIO
+
+from imnorm.errors import OutputError, UsageError
+from imnorm.io import storage
+
+TEMPORARY_PREFIX = ".imnorm-"
+
+_unfinished: set[str] = set()
+_abandoned = False
+
+
+def temporary_tag(name: str) -> str:
+    """How the temporary files of the output `name` begin, so that a later run can tell its own leftovers."""
+    return f"{TEMPORARY_PREFIX}{zlib.crc32(os.fsencode(name)):08x}-"
+
+
+def is_leftover(name: str, tags: set[str]) -> bool:
+    return name.endswith(".tmp") and name[: len(TEMPORARY_PREFIX) + 9] in tags
+
+
+class Staged:
+    """A file on its way to `location`. It waits beside the output `beside`, which is itself by default."""
+
+    def __init__(self, location: str, beside: str | None = None) -> None:
+        self.location = location
+        self.is_local = location != storage.STANDARD and not storage.is_url(location)
+        folder, name = os.path.split(beside or location)
+        if not self.is_local:
+            import tempfile
+
+            folder = tempfile.gettempdir()
+        self.path = os.path.join(folder, f"{temporary_tag(name)}{os.urandom(6).hex()}.tmp")
+
+    @contextlib.contextmanager
+    def create(self) -> Iterator[BinaryIO]:
+        _unfinished.add(self.path)
+        try:
+            with writing(self.location):
+                if _abandoned:
+                    raise InterruptedError
+                try:
+                    file = open(self.path, "x+b")  # noqa: SIM115
+                except FileNotFoundError:
+                    os.makedirs(os.path.dirname(self.path), exist_ok=True)
+                    file = open(self.path, "x+b")  # noqa: SIM115
+                with file:
+                    yield file
+        except BaseException:
+            self.discard()
+            raise
+
+    def commit(self, overwrite: bool) -> None:
+        try:
+            with writing(self.location):
+                if self.is_local:
+                    self._rename(overwrite)
+                elif self.location == storage.STANDARD:
+                    with open(self.path, "rb") as file:
+                        sys.stdout.buffer.writelines(iter(lambda: file.read(1 << 20), b""))
+                    sys.stdout.buffer.flush()
+                else:
+                    with storage.remote_errors():
+                        files, path = storage.filesystem(self.location)
+                        files.put_file(self.path, path)
+        finally:
+            if self.path in _unfinished or not self.is_local:
+                self.discard()
+
+    def _rename(self, overwrite: bool) -> None:
+        if not overwrite and os.access(self.location, os.F_OK):
+            raise OutputError(f"{self.location} exists; add --overwrite to replace it")
+        try:
+            os.replace(self.path, self.location)
+        except FileNotFoundError:
+            os.makedirs(os.path.dirname(self.location) or ".", exist_ok=True)
+            os.replace(self.path, self.location)
+        _unfinished.discard(self.path)
+
+    def discard(self) -> None:
+        remove([self.path])
+        _unfinished.discard(self.path)
+
+
+@contextlib.contextmanager
+def whole_file(location: str, overwrite: bool, durable: bool = False) -> Iterator[BinaryIO]:
+    """Write one output. `durable` also has it on the disk before it takes its name."""
+    staged = Staged(location)
+    with staged.create() as file:
+        yield file
+        if durable:
+            file.flush()
+            os.fsync(file.fileno())
+    staged.commit(overwrite)
+
+
+@contextlib.contextmanager
+def writing(location: str) -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise OutputError(
+            f"cannot write {location}: {error.strerror or error}. Make room or choose another place; "
+            "--resume then finishes a folder"
+        ) from error
+
+
+def abandon() -> None:
+    """Remove every unfinished file and start no more. For a process about to exit."""
+    global _abandoned
+    _abandoned = True
+    remove(list(_unfinished))
+
+
+def sweep(location: str) -> None:
+    """Remove what a killed run left of one output."""
+    if location != storage.STANDARD and not storage.is_url(location):
+        folder, name = os.path.split(location)
+        with contextlib.suppress(OSError):
+            remove(os.path.join(folder, each) for each in os.listdir(folder or ".") if is_leftover(each, {temporary_tag(name)}))
+
+
+def remove(paths: Iterable[str]) -> None:
+    for path in paths:
+        with contextlib.suppress(OSError):
+            os.unlink(path)
+
+
+def check_writable(folder: str) -> None:
+    """Refuse a local folder that cannot be made or written to."""
+    nearest = os.path.abspath(folder)
+    while not os.path.lexists(nearest):
+        nearest = os.path.dirname(nearest)
+    if not os.path.isdir(nearest):
+        raise UsageError(f"{nearest} is a file, so it cannot be the output's folder; choose another -o")
+    if not os.access(nearest, os.W_OK | os.X_OK):
+        raise UsageError(f"{nearest} is not writable; change its permissions or choose another -o")
+
+
+def check_files(locations: Iterable[str], overwrite: bool, inputs: Iterable[str | None]) -> None:
+    """Refuse, before any work, outputs that would destroy something or each other."""
+    existing: dict[object, str] = {}
+    seen: set[str] = set()
+    for location in locations:
+        if location == storage.STANDARD:
+            continue
+        name = location if storage.is_url(location) else os.path.realpath(location)
+        if name in seen:
+            raise UsageError(f"two outputs would both be {location}; give each its own name")
+        seen.add(name)
+        if not storage.is_url(location):
+            if os.path.isdir(location):
+                raise UsageError(f"{location} is a folder; name a file")
+            check_writable(os.path.dirname(location))
+        with storage.naming(location, UsageError):
+            if (identity := storage.identity(location)) is not None:
+                existing[identity] = location
+    refuse_inputs(existing, inputs)
+    if existing and not overwrite:
+        raise UsageError(f"{next(iter(existing.values()))} exists; add --overwrite to replace it")
+
+
+def refuse_inputs(existing: dict[object, str], inputs: Iterable[str | None]) -> None:
+    """`existing` holds the outputs that are there already, by identity."""
+    last = None
+    for location in inputs if existing else ():
+        if location and location != last:
+            last = location
+            identity = storage.url_identity(location) if storage.is_url(location) else storage.identity(location)
+            if identity in existing:
+                raise UsageError(
+                    f"the output {existing[identity]} is the same file as the input {location}, "
+                    "and inputs are never replaced; choose another output"
+                )

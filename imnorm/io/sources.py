@@ -1,0 +1,122 @@
+"""A `Source` describes one input and can be pickled; its `Root` fetches the bytes."""
+
+from __future__ import annotations
+
+import io
+import os
+from collections.abc import Sequence
+from typing import Any, BinaryIO, NamedTuple
+
+from imnorm.io import storage
+
+ARRAY_SUFFIXES = frozenset({".npy", ".npz", ".safetensors"})
+
+
+def suffix_of(name: str) -> str:
+    dot = name.rfind(".")
+    return name[dot:].lower() if dot > name.rfind("/") + 1 else ""
+
+
+class Source(NamedTuple):
+    root: Root
+    name: str  # Relative to the root's place in a mirrored tree, with forward slashes.
+    size: int
+    stamp: int | str
+    member: Any = None  # Where an archive keeps it.
+
+    @property
+    def location(self) -> str:
+        return self.root.location(self)
+
+    @property
+    def is_array(self) -> bool:
+        return self.root.holds_array(self)
+
+
+def in_one_shard(earlier: Source, later: Source) -> bool:
+    return earlier.root is later.root and later.root.is_shard
+
+
+class Root:
+    """Files below a local folder."""
+
+    is_shard = False  # A tar, whose results are written as a tar.
+
+    def __init__(self, prefix: str) -> None:
+        self.prefix = prefix
+
+    def location(self, source: Source) -> str:
+        """The name that messages use."""
+        return self.prefix + source.name
+
+    def file_of(self, source: Source) -> str | None:
+        """The file that holds the source, which no output may replace."""
+        return self.location(source)
+
+    def holds_array(self, source: Source) -> bool:
+        return suffix_of(source.name) in ARRAY_SUFFIXES
+
+    def open(self, source: Source) -> BinaryIO:
+        return storage.open_file(self.location(source))
+
+    def read(self, sources: Sequence[Source]) -> list[bytes | Exception]:
+        """The bytes of several small files, or why each could not be read."""
+        blobs: list[bytes | Exception] = []
+        for source in sources:
+            try:
+                blobs.append(self._read_one(source))
+            except (OSError, ValueError) as error:
+                blobs.append(error)
+        return blobs
+
+    def _read_one(self, source: Source) -> bytes:
+        descriptor = os.open(self.prefix + source.name, os.O_RDONLY)
+        try:
+            data = os.read(descriptor, source.size + 1)
+            if len(data) != source.size:  # It changed since it was listed, or the read came back short.
+                data += b"".join(iter(lambda: os.read(descriptor, 1 << 20), b""))
+            return data
+        finally:
+            os.close(descriptor)
+
+
+class RemoteRoot(Root):
+    """Objects below a URL. One call fetches them side by side, within the library's bounds and retries."""
+
+    def read(self, sources: Sequence[Source]) -> list[bytes | Exception]:
+        files, folder = storage.filesystem(self.prefix)
+        paths = [f"{folder.rstrip('/')}/{source.name}" for source in sources]
+        bounds = {"batch_size": 16} if files.async_impl else {}
+        with storage.remote_errors():
+            return files.cat_ranges(paths, [None] * len(paths), [None] * len(paths), on_error="return", **bounds)
+
+
+class BytesRoot(Root):
+    """One file already in memory: standard input or a pipe."""
+
+    def __init__(self, label: str, data: bytes) -> None:
+        super().__init__(label)
+        self.data = data
+
+    def location(self, source: Source) -> str:
+        return self.prefix
+
+    def file_of(self, source: Source) -> None:
+        return None
+
+    def open(self, source: Source) -> BinaryIO:
+        return io.BytesIO(self.data)
+
+    def _read_one(self, source: Source) -> bytes:
+        return self.data
+
+
+class ArrayRoot(BytesRoot):
+    """An array that a Python caller handed in."""
+
+    def __init__(self, array: Any) -> None:
+        super().__init__("the array", b"")
+        self.array = array
+
+    def holds_array(self, source: Source) -> bool:
+        return True

@@ -1,0 +1,204 @@
+"""Reductions over rows of interleaved lanes. A row is cut into blocks by size alone, so sums repeat."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from imnorm.kernels.jit import Array, helper, kernel
+from imnorm.kernels.scalars import holds_levels, is_present, next_run
+
+_BYTES_A_SUM = 1 << 15  # This many squared bytes fit an int32.
+
+
+@helper
+def first_present(block: Array, lane: int, lanes: int) -> float:
+    for at in range(lane, len(block), lanes):
+        if is_present(block[at]):
+            return np.float64(block[at])
+    return 0.0
+
+
+@helper
+def record(found: Array, lane: int, pivot: float, count: float, total: float, squares: float) -> None:
+    """Turn sums about a pivot into the count, mean and centred second moment."""
+    found[0, lane] = count
+    found[1, lane] = pivot + total / max(count, 1.0)
+    found[2, lane] = max((count * squares - total * total) / max(count, 1.0), 0.0)
+
+
+@kernel("reassoc", "nsz")
+def moments(x: Array, found: Array, span: int, start: int, stop: int) -> None:
+    """Moments of each `span` values of each row of `x`, into `found[row, block]`, of shape (3, 1).
+
+    Sums are taken about the block's first value, so a large mean costs no precision and flat data has
+    exactly no spread.
+    """
+    blocks = found.shape[1]
+    for unit in range(start, stop):
+        row, index = unit // blocks, unit % blocks
+        block = x[row, index * span : (index + 1) * span]
+        pivot, count, total, squares = 0.0, 0.0, 0.0, 0.0
+        if x.itemsize == 1:
+            for at in range(0, len(block), _BYTES_A_SUM):
+                part = block[at : at + _BYTES_A_SUM]
+                whole_total, whole_squares = np.int32(0), np.int32(0)
+                for i in range(len(part)):
+                    level = np.int32(part[i])
+                    whole_total = np.int32(whole_total + level)
+                    whole_squares = np.int32(whole_squares + level * level)
+                total += whole_total
+                squares += whole_squares
+        else:
+            pivot = first_present(block, 0, 1)
+            for i in range(len(block)):
+                value = np.float64(block[i]) - pivot
+                total += value
+                squares += value * value
+        if holds_levels(x) or is_present(squares):
+            count = float(len(block))
+        else:
+            total, squares = 0.0, 0.0
+            for i in range(len(block)):
+                present = is_present(block[i])
+                value = np.float64(block[i]) - pivot if present else 0.0
+                count += 1.0 if present else 0.0
+                total += value
+                squares += value * value
+        record(found[row, index], 0, pivot, count, total, squares)
+
+
+@kernel()
+def moments_interleaved(x: Array, found: Array, sums: Array, span: int, start: int, stop: int) -> None:
+    """As `moments`, for several lanes. `sums` is (4, a multiple of the lanes) scratch."""
+    _, blocks, _, lanes = found.shape
+    pivots, counts, totals, squares = sums[0], sums[1], sums[2], sums[3]
+    width = len(pivots)
+    for unit in range(start, stop):
+        row, index = unit // blocks, unit % blocks
+        block = x[row, index * span : (index + 1) * span]
+        for i in range(width):
+            pivots[i] = first_present(block, i, lanes) if i < lanes else pivots[i - lanes]
+            counts[i], totals[i], squares[i] = 0.0, 0.0, 0.0
+        for at in range(0, len(block), width):
+            part = block[at : at + width]
+            for i in range(len(part)):
+                present = holds_levels(x) or is_present(part[i])
+                value = np.float64(part[i]) - pivots[i] if present else 0.0
+                if not holds_levels(x):
+                    counts[i] += 1.0 if present else 0.0
+                totals[i] += value
+                squares[i] += value * value
+        for lane in range(lanes):
+            for i in range(lane + lanes, width, lanes):
+                counts[lane] += counts[i]
+                totals[lane] += totals[i]
+                squares[lane] += squares[i]
+            count = float(len(block) // lanes) if holds_levels(x) else counts[lane]
+            record(found[row, index], lane, pivots[lane], count, totals[lane], squares[lane])
+
+
+@kernel()
+def merge_moments(parts: Array, merged: Array) -> None:
+    """Fold (groups, parts, 3, lanes) into (groups, 3, lanes), in order (Chan, Golub and LeVeque)."""
+    for group in range(len(parts)):
+        counts, means, spreads = merged[group, 0], merged[group, 1], merged[group, 2]
+        counts[:], means[:], spreads[:] = 0.0, 0.0, 0.0
+        for index in range(parts.shape[1]):
+            part = parts[group, index]
+            for lane in range(len(counts)):
+                share = part[0, lane] / max(counts[lane] + part[0, lane], 1.0)
+                gap = part[1, lane] - means[lane]
+                means[lane] += gap * share
+                spreads[lane] += part[2, lane] + gap * counts[lane] * share * gap
+                counts[lane] += part[0, lane]
+
+
+@kernel()
+def extremes(x: Array, found: Array, seen: Array, span: int, start: int, stop: int) -> None:
+    """The least and greatest value in each block and lane; inf and −inf where there is none.
+
+    `seen` is (2, a multiple of the lanes) scratch of the type of `x`.
+    """
+    _, blocks, _, lanes = found.shape
+    lows, highs = seen[0], seen[1]
+    width = len(lows)
+    for unit in range(start, stop):
+        row, index = unit // blocks, unit % blocks
+        block, result = x[row, index * span : (index + 1) * span], found[row, index]
+        if holds_levels(x) and lanes == 1:
+            low = high = block[0]
+            for i in range(len(block)):
+                low, high = min(low, block[i]), max(high, block[i])
+            result[0, 0], result[1, 0] = low, high
+            continue
+        for i in range(width):
+            lows[i] = block[i % lanes] if holds_levels(x) else np.inf
+            highs[i] = block[i % lanes] if holds_levels(x) else -np.inf
+        for at in range(0, len(block), width):
+            part = block[at : at + width]
+            for i in range(len(part)):
+                value = part[i]
+                present = holds_levels(x) or is_present(value)
+                lows[i] = value if present & (value < lows[i]) else lows[i]
+                highs[i] = value if present & (value > highs[i]) else highs[i]
+        for lane in range(lanes):
+            low, high = lows[lane], highs[lane]
+            for i in range(lane, width, lanes):
+                low, high = min(low, lows[i]), max(high, highs[i])
+            result[0, lane], result[1, lane] = low, high
+
+
+@kernel()
+def count_interleaved(x: Array, counts: Array, lanes: int, start: int, stop: int) -> None:
+    """Add to `counts[group, lane, level]`, over a flat range that starts at the first lane.
+
+    One channel is counted in several lanes too, so that a run of equal levels does not stall on one counter.
+    """
+    size = len(x) // len(counts)
+    while start < stop:
+        length = min(size - start % size, stop - start)
+        block, tally = x[start : start + length], counts[start // size]
+        for pixel in range(length // lanes):
+            for lane in range(lanes):
+                tally[lane, block[np.uint64(pixel * lanes + lane)]] += 1
+        for lane in range(length % lanes):
+            tally[lane, block[length - length % lanes + lane]] += 1
+        start += length
+
+
+@kernel()
+def count_bins(x: Array, counts: Array, bins: Array, inner: int, start: int, stop: int) -> None:
+    """Add to `counts[group, lane, bin]`, where `bins[group, :, lane]` is the origin and the bins a unit."""
+    groups, lanes, count = counts.shape
+    while start < stop:
+        group, lane, length = next_run(start, stop, len(x) // groups, lanes, inner)
+        for i in range(length):
+            value, own = x[start + i], lane if inner > 1 else lane + i
+            if is_present(value):
+                position = np.rint((value - bins[group, 0, own]) * bins[group, 1, own])
+                counts[group, own, int(min(max(position, 0.0), count - 1.0))] += 1
+        start += length
+
+
+@kernel()
+def count_digits(x: Array, counts: Array, prefixes: Array, inner: int, shift: int, bits: int) -> None:
+    """One step of a radix selection on keys that sort as the float64 values do.
+
+    `counts[lane, target, digit]` counts the digit at `shift` of each key that begins as
+    `prefixes[lane, target]` does.
+    """
+    lanes, targets = prefixes.shape
+    low, sign = np.uint64(shift), np.uint64(1) << np.uint64(63)
+    start = 0
+    while start < len(x):
+        _, lane, length = next_run(start, len(x), len(x), lanes, inner)
+        for i in range(length):
+            value, own = np.float64(x[start + i]), lane if inner > 1 else lane + i
+            if is_present(value):
+                pattern = np.float64(value).view(np.uint64)
+                key = ~pattern if pattern & sign else pattern | sign
+                for target in range(targets):
+                    digit = (key ^ prefixes[own, target]) >> low
+                    if digit >> np.uint64(bits) == 0:
+                        counts[own, target, digit] += 1
+        start += length

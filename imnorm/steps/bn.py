@@ -1,0 +1,131 @@
+"""Batch normalisation: training, inference and population statistics."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+from typing import ClassVar
+
+import numpy as np
+
+from imnorm.errors import InputError, UsageError
+from imnorm.kernels.jit import Array
+from imnorm.steps import maps, measures
+from imnorm.steps.base import Learning, Loader, Measure, Params, Scope, Step
+from imnorm.steps.batch import Batch, Per, Spec, Target
+from imnorm.steps.checkpoint import bn_parameters
+from imnorm.steps.summaries import Decaying, Moments
+
+
+class Bn(Step):
+    name = "bn"
+    layouts: ClassVar[tuple[str, ...]] = ("nf",)
+    running_ddof: ClassVar[int] = 1
+    allows_lone_value: ClassVar[bool] = False
+
+    def __init__(self, options: Mapping[str, object]) -> None:
+        super().__init__(options)
+        self.keeping = self.lone_samples = False
+
+    def load(self, loader: Loader) -> None:
+        if self.options.params is None:
+            if self.options.prefix:
+                raise UsageError("bn: --prefix picks a layer in a checkpoint; name that with --params")
+            return
+        self.given = bn_parameters(loader.tensors(self.options.params), self.options.prefix or "")
+        if "mean" in self.given and not self.options.train:
+            self.params = self._with_affine(self.given["mean"], self.given["variance"])
+
+    def settle(self, spec: Spec, lone_samples: bool, keeping: bool) -> None:
+        self.keeping, self.lone_samples = keeping, lone_samples
+
+    @property
+    def scope(self) -> Scope | None:
+        if self.params is not None:
+            return None
+        if self.keeping or (self.lone_samples and not self.options.batch_size):
+            return "dataset"
+        return "batch"
+
+    @property
+    def per(self) -> Per:
+        return "channel"
+
+    @property
+    def batch_size(self) -> int | None:
+        return self.options.batch_size if self.params is None else None
+
+    def describe(self) -> str:
+        if self.keeping or ("mean" in self.given and not self.options.train):
+            mode = "inference"
+        else:
+            mode = f"training, batch size {self.options.batch_size or 'all'}"
+        return f"bn {mode}, eps {self.options.eps:g}"
+
+    def accept(self, spec: Spec, params: Params | None) -> Spec:
+        length = next((values.shape[1] for values in self.given.values()), spec.channels)
+        if length != spec.channels:
+            raise InputError(
+                f"the bn parameters have length {length} but the input has {spec.channels} channels; "
+                "check --layout and --prefix"
+            )
+        return super().accept(spec, params)
+
+    def learn(self, spec: Spec) -> Learning:
+        moments = partial(measures.moments, per="channel")
+        if not self.keeping:
+            found = yield Measure(moments)
+            self._refuse_lone_values(found.count)
+            return self._with_affine(found.mean, found.variance())
+        # Without a batch size, a folder of images is one batch.
+        if self.lone_samples and not self.options.batch_size:
+            averages = self._averages((yield Measure(moments)))
+        else:
+            averages = yield Measure(moments, self._averages)
+        weight, mean, variance, freedom = averages.sums[:, None]
+        if self.options.momentum is None:
+            self._refuse_lone_values(freedom + 1)
+            return self._with_affine(mean / np.maximum(weight, 1), variance / np.maximum(freedom, 1))
+        return self._with_affine(*self.running(averages.decay, mean, variance))
+
+    def new_share(self) -> float:
+        """The weight of the newest batch in a running average."""
+        return self.options.momentum
+
+    def running(self, decay: Array, mean: Array, variance: Array) -> tuple[Array, Array]:
+        """Add what is left of the starting values to the decayed sums."""
+        return mean + decay * self.given.get("mean", 0.0), variance + decay * self.given.get("variance", 1.0)
+
+    def _averages(self, batches: Moments) -> Decaying:
+        count, mean = batches.count, batches.mean
+        if self.options.momentum is None:
+            # Weighting by degrees of freedom is m/(m−1) times the mean variance when batches are equal.
+            sums = [count, count * mean, batches.squares, np.maximum(count - 1, 0)]
+            return Decaying(np.ones(1), np.sum(sums, axis=1))
+        self._refuse_lone_values(count)
+        share = self.new_share()
+        weights = share * (1 - share) ** np.arange(len(count) - 1, -1, -1.0)[:, None]
+        terms = np.array([np.ones_like(mean), mean, batches.variance(self.running_ddof), np.ones_like(mean)])
+        return Decaying(np.array([(1 - share) ** len(count)]), (terms * weights).sum(axis=1))
+
+    def _refuse_lone_values(self, count: Array) -> None:
+        if count.max(axis=-1).min() < 2 and not self.allows_lone_value:
+            raise InputError(
+                "bn in training mode needs more than one value a channel in each batch; change --batch-size, "
+                "check --layout, or give running statistics with --params"
+            )
+
+    def _with_affine(self, mean: Array, variance: Array) -> Params:
+        weight = self.given.get("weight", np.ones_like(mean[:1]))
+        return {"mean": mean, "variance": variance, "weight": weight, "bias": self.given.get("bias", 0 * weight)}
+
+    def gain(self, params: Params) -> Array:
+        return params["weight"] * maps.reciprocal(np.sqrt(params["variance"] + self.options.eps))
+
+    def apply(self, batch: Batch, params: Params, target: Target) -> Batch:
+        return maps.affine(batch, target, params["mean"], self.gain(params), 1, params["bias"], "channel")
+
+    def invert(self, batch: Batch, params: Params, target: Target) -> Batch:
+        gain = self.gain(params)
+        undo = np.sign(gain) * maps.reciprocal(np.abs(gain))
+        return maps.affine(batch, target, params["bias"], undo, 1, params["mean"], "channel")

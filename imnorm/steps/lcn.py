@@ -1,0 +1,100 @@
+"""Local contrast normalisation."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from imnorm.errors import UsageError
+from imnorm.kernels import contrast, pool
+from imnorm.kernels.jit import Array, Fixed
+from imnorm.steps import measures
+from imnorm.steps.base import Params, Step
+from imnorm.steps.batch import FLOAT32, UINT8, Batch, Spec, Target
+
+_PIVOT_SAMPLES = 31
+
+
+class Lcn(Step):
+    name = "lcn"
+
+    def check(self) -> None:
+        options = self.options
+        if options.weights == "gaussian":
+            options.sigma = options.sigma or options.window / 4
+        elif options.sigma:
+            raise UsageError("lcn: --sigma is the width of Gaussian weights; add --weights gaussian")
+
+    def plan(self, spec: Spec) -> Spec:
+        spec.need_rows_and_columns(self.name)
+        return super().plan(spec)
+
+    def scratch_bytes(self, spec: Spec) -> int:
+        return spec.size * spec.work.itemsize if self.options.floor == "mean" else 0
+
+    def reach(self, spec: Spec) -> int:
+        """How many channels on each side are in the window."""
+        return spec.channels - 1 if self.options.across == "all" else min(self.options.across // 2, spec.channels - 1)
+
+    def apply(self, batch: Batch, params: Params, target: Target) -> Batch:
+        options, target = self.options, target.floating()
+        floor = options.floor
+        if floor == "mean":
+            deviation = self.statistic(batch, contrast.DEVIATION, Target.working(target.spec))
+            floor = measures.moments(deviation, len(batch.values), "all").mean[:, 0]
+        elif (
+            (batch.values.dtype, target.dtype, options.weights) == (UINT8, FLOAT32, "box")
+            and options.window <= contrast.WIDEST_FOR_BYTES
+            and batch.mask is None
+            and not self.reach(batch.spec)
+        ):
+            return self._normalise_bytes(batch, target)
+        return self.statistic(batch, contrast.NORMALISED, target, floor)
+
+    def _normalise_bytes(self, batch: Batch, target: Target) -> Batch:
+        result, (height, width) = target.new(batch), batch.spec.shape
+        channels, window = 1 if batch.spec.planar else batch.spec.channels, self.options.window
+        x, out = (part.values.reshape(-1, height, width * channels) for part in (batch, result))
+        constants = Fixed(window), Fixed(channels) if channels in (1, 3) else channels, float(self.options.floor)
+
+        def run(start: int, stop: int) -> None:
+            sums = np.empty((2, (width + window - 1) * channels), np.int32)
+            contrast.normalise_bytes(x, out, sums, *constants, start, stop)
+
+        pool.split(run, len(x) * height, 2 * x.shape[2])
+        return result
+
+    def statistic(self, batch: Batch, kind: int, target: Target, floor: float | Array = 0.0) -> Batch:
+        """One of the results of `contrast.window_statistics`, for this step's window."""
+        spec, window, reach = batch.spec, self.options.window, self.reach(batch.spec)
+        result, (height, width) = target.new(batch), spec.shape
+        planes, channels = (spec.channels, 1) if spec.planar else (1, spec.channels)
+        shape = (len(batch.values), planes, height, width * channels)
+        seen, out = batch.seen.reshape(shape), result.values.reshape(shape)
+        x = batch.values.reshape(shape).astype(seen.dtype, copy=False)
+        box = self.options.weights == "box"
+        offsets = np.arange(window) - window // 2
+        weights = np.ones(window) if box else np.exp(-0.5 * (offsets / self.options.sigma) ** 2)
+        # Sliding is exact for integers. Floats start afresh as often as the cost a pixel stays bounded.
+        period = 1 if not box else max(4 * window, 64) if x.dtype.kind == "u" else window if window > 5 else 1
+        pivots = _pivots(seen.reshape(len(x), planes, -1, channels), joint=reach > 0)
+        pivots *= kind != contrast.ROOT_MEAN_SQUARE
+        floors = np.full(len(x), floor, np.float64)
+        fields = 3 if reach or batch.mask is not None or batch.has_gaps() else 2
+
+        def run(start: int, stop: int) -> None:
+            columns = np.empty((fields, (width + window - 1) * channels))
+            scratch = columns, np.empty((fields, shape[3])), np.empty((2, shape[3]))
+            contrast.window_statistics(x, seen, out, weights, pivots, floors, *scratch, reach, period, kind, start, stop)
+
+        pool.split(run, len(x) * planes * -(-height // period), 8 * min(period, height) * shape[3])
+        return result
+
+
+def _pivots(values: Array, joint: bool) -> Array:
+    """A typical value of each (sample, plane, channel): the median of a few, which outliers do not move."""
+    count, planes, pixels, channels = values.shape
+    few = values[:, :, np.linspace(0, pixels - 1, min(pixels, _PIVOT_SAMPLES)).astype(int)].astype(np.float64)
+    few = few.reshape(count, 1, -1, 1) if joint else few
+    present = np.isfinite(few)
+    middle = np.take_along_axis(np.sort(np.where(present, few, np.inf), axis=2), present.sum(2, keepdims=True) // 2, 2)
+    return np.broadcast_to(np.nan_to_num(middle[:, :, 0], posinf=0), (count, planes, channels)).copy()

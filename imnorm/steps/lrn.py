@@ -1,0 +1,100 @@
+"""Local response normalisation and its gradient."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from imnorm.errors import UsageError
+from imnorm.kernels import pool, response
+from imnorm.kernels.jit import Array, Fixed
+from imnorm.steps import maps
+from imnorm.steps.base import Params, Step
+from imnorm.steps.batch import FLOAT64, Batch, Spec, Target
+
+_TILE = 4096
+
+
+class Lrn(Step):
+    name = "lrn"
+
+    def check(self) -> None:
+        if self.options.size % 2 == 0:
+            raise UsageError(f"lrn: an even --size has no middle; use an odd one, or --like torch or onnx")
+
+    def sides(self) -> tuple[int, int]:
+        """How many neighbours below and above are in the window."""
+        return self.options.size // 2, self.options.size // 2
+
+    def constants(self) -> tuple[float, float, float]:
+        """k, the factor of the sum, and β."""
+        return self.options.k, self.options.alpha, self.options.beta
+
+    def describe(self) -> str:
+        k, factor, beta = self.constants()
+        window = "within maps" if self.options.within else "across maps"
+        return f"lrn {window}, size {self.options.size}, x/({k:g} + {factor:g} Σx²)^{beta:g}, edge {self.options.edge}"
+
+    def plan(self, spec: Spec) -> Spec:
+        if self.options.within:
+            spec.need_rows_and_columns("lrn --within")
+        return super().plan(spec)
+
+    def _axes(self, spec: Spec) -> list[tuple[int, int]]:
+        """The length and stride of each axis that the window runs along."""
+        if not self.options.within:
+            return [(spec.channels, math.prod(spec.shape) if spec.planar else 1)]
+        (height, width), step = spec.shape, 1 if spec.planar else spec.channels
+        return [(height, width * step), (width, step)]
+
+    def apply(self, batch: Batch, params: Params, target: Target) -> Batch:
+        work = Target.working(batch.spec)
+        target = target if target.dtype == work.dtype else Target.working(target.spec)
+        batch = maps.convert(batch, work)
+        result, terms = target.new(batch), batch.seen
+        *earlier, (length, stride) = self._axes(batch.spec)
+        for axis in earlier:
+            terms = self._window_sums(terms, axis, self.sides(), square=True)
+        x, terms, out = (array.reshape(-1, length * stride) for array in (batch.values, terms, result.values))
+        constants, tile = np.array(self.constants(), x.dtype), min(_TILE, x.shape[1])
+        window = stride, *self.sides(), Fixed(not earlier), int(self.options.edge == "replicate")
+
+        def run(start: int, stop: int) -> None:
+            response.respond(x, terms, out, np.empty(tile, x.dtype), constants, *window, start, stop)
+
+        pool.split(run, len(x) * -(-x.shape[1] // tile), 2 * tile)
+        return result
+
+    def _window_sums(
+        self, values: Array, axis: tuple[int, int], sides: tuple[int, int], square: bool, edges: bool = True
+    ) -> Array:
+        x = values.reshape(-1, axis[0] * axis[1])
+        out = np.empty_like(x)
+        window = axis[1], *sides, Fixed(square), int(edges and self.options.edge == "replicate")
+        pool.split(lambda start, stop: response.window_sums(x, out, *window, start, stop), len(x), x.shape[1])
+        return out.reshape(values.shape)
+
+    def backward(self, batch: Batch, grad: Array) -> Array:
+        """dx = dy · d^−β − 2αβ · x · Σᵀ(dy · x · d^(−β−1)), where d = k + α Σx²."""
+        x, (k, factor, beta) = batch.values.astype(FLOAT64, copy=False), self.constants()
+        sums, axes = x, self._axes(batch.spec)
+        for axis in axes:
+            sums = self._window_sums(sums, axis, self.sides(), square=sums is x)
+        inverse = maps.reciprocal(k + factor * sums)
+        direct = grad * inverse**beta
+        shared = direct * x * inverse
+        for axis in axes:
+            shared = self._transposed_sums(shared, axis)
+        return direct - 2 * factor * beta * x * shared
+
+    def _transposed_sums(self, values: Array, axis: tuple[int, int]) -> Array:
+        """For each position, the sum over the windows that hold it, once for each time that they do."""
+        below, above = self.sides()
+        sums = self._window_sums(values, axis, (above, below), square=False, edges=False)
+        if self.options.edge == "replicate":
+            lines, totals = np.nan_to_num(values.reshape(-1, *axis)), sums.reshape(-1, *axis)
+            distance = np.arange(axis[0])
+            totals[:, 0] += np.einsum("lpi,p->li", lines, np.maximum(below - distance, 0))
+            totals[:, -1] += np.einsum("lpi,p->li", lines, np.maximum(above - distance[::-1], 0))
+        return sums

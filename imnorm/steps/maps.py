@@ -1,0 +1,110 @@
+"""The two pointwise maps, affine and table, and the rule that runs a formula on levels instead of pixels."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from imnorm.kernels import pointwise, pool
+from imnorm.kernels.jit import Array, Fixed
+from imnorm.steps.batch import UINT8, Batch, Per, Target
+
+Term = float | Array
+
+# Writes a function of flat `x` to flat `out`; `inner` values in a row share a lane.
+Formula = Callable[[Array, Array, int], None]
+
+_VECTOR_LANES = 512
+
+
+def affine(
+    batch: Batch,
+    target: Target,
+    shift: Term = 0.0,
+    scale: Term = 1.0,
+    divisor: Term = 1.0,
+    offset: Term = 0.0,
+    per: Per = "all",
+) -> Batch:
+    """(x − shift) · scale / divisor + offset. Each term is a number or a (groups, lanes) array."""
+    groups, lanes = np.broadcast(shift, scale, divisor, offset, _ONE).shape
+    terms = np.empty((groups, 4, lanes))
+    terms[:, 0], terms[:, 1], terms[:, 2], terms[:, 3] = shift, scale, divisor, offset
+    if target.dtype.itemsize == 4:
+        terms[:, 1] /= terms[:, 2]
+    low, high = target.limits()
+
+    def formula(x: Array, out: Array, inner: int) -> None:
+        # A few interleaved lanes are repeated, to give the vector loop something to run on.
+        repeats = min(_VECTOR_LANES, len(x) // groups // 8) // lanes if inner == 1 else 1
+        wide = np.tile(terms, repeats) if repeats > 1 else terms
+        pool.split(lambda start, stop: pointwise.affine(x, out, wide, inner, low, high, start, stop), len(x))
+
+    return apply_formula(batch, target, formula, groups, per if lanes > 1 else "all")
+
+
+_ONE = np.ones((1, 1))
+
+
+def apply_formula(
+    batch: Batch, target: Target, formula: Formula, groups: int = 1, per: Per = "all", costly: bool = False
+) -> Batch:
+    """Run `formula` on the values or, where that is cheaper, on each level. The results are the same."""
+    lanes, inner = batch.spec.lanes(per)
+    if batch.table is not None and (per == "pixel" or len(batch.table) not in (1, groups) and groups > 1):
+        batch = resolved(batch)
+    table, x = batch.table, batch.values
+    if table is None and x.dtype.kind == "u" and per != "pixel":
+        levels = 1 << 8 * x.itemsize
+        if (costly or target.lazy or target.dtype == UINT8) and 4 * groups * lanes * levels <= x.size:
+            table = np.arange(levels, dtype=x.dtype)[None, None]
+    if table is None:
+        result = target.new(batch)
+        formula(x.reshape(-1), result.values.reshape(-1), inner)
+        return result
+    shape = (max(groups, len(table)), max(lanes, table.shape[1]), table.shape[2])
+    before, after = np.empty(shape, table.dtype), np.empty(shape, target.dtype)
+    before[:] = table
+    formula(before.reshape(-1), after.reshape(-1), shape[2])
+    return _with_table(batch, after, target)
+
+
+def convert(batch: Batch, target: Target) -> Batch:
+    """The batch as `target` asks for it, clamped and rounded if need be."""
+    values = batch.values
+    in_place = target.out is None or np.may_share_memory(values, target.out)
+    if batch.table is None and values.dtype == target.dtype and in_place:
+        return batch._replace(spec=target.spec)
+    return affine(batch, target)
+
+
+def look_up(batch: Batch, table: Array, target: Target) -> Batch:
+    """Map integer levels through a float64 (groups, lanes, levels) table."""
+    stored = np.clip(table, *target.limits())
+    return _with_table(batch, (stored if target.dtype.kind == "f" else np.rint(stored)).astype(target.dtype), target)
+
+
+def resolved(batch: Batch) -> Batch:
+    """The batch with its pending table, if any, looked up."""
+    return batch if batch.table is None else _with_table(batch, batch.table, Target(batch.spec, batch.table.dtype))
+
+
+def _with_table(batch: Batch, table: Array, target: Target) -> Batch:
+    if target.lazy:
+        return Batch(batch.values, target.spec, batch.mask, table)
+    assert table.shape[2] == 1 << 8 * batch.values.itemsize or batch.values.max() < table.shape[2]
+    result, table = target.new(batch), np.ascontiguousarray(table)
+    x, out = batch.values.reshape(-1), result.values.reshape(-1)
+    lanes, inner = batch.spec.lanes("channel" if table.shape[1] > 1 else "all")
+    if lanes > 1 and inner == 1:
+        count = Fixed(lanes) if lanes == 3 else lanes
+        pool.split(lambda *run: pointwise.look_up_interleaved(x, out, table, count, *run), len(x) // lanes, lanes)
+    else:
+        pool.split(lambda start, stop: pointwise.look_up(x, out, table, inner, start, stop), len(x))
+    return result
+
+
+def reciprocal(values: Array) -> Array:
+    """1 / values, and 0 where they are not positive: flat data maps to 0."""
+    return np.divide(1.0, values, out=np.zeros(values.shape), where=values > 0)

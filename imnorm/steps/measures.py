@@ -1,0 +1,105 @@
+"""Summarise a batch as `groups` equal runs of samples."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from imnorm.kernels import pool, reduce
+from imnorm.kernels.jit import Array, Fixed
+from imnorm.steps.batch import Batch, Per
+from imnorm.steps.summaries import Extremes, Histogram, Moments
+
+_BLOCK = 1 << 17
+_MOST_COUNTED = 1 << 31  # A uint32 counter cannot overflow within this many values.
+
+
+class _Blocks:
+    """A batch as rows of interleaved lanes, cut into blocks. A planar channel is a row of its own."""
+
+    def __init__(self, batch: Batch, groups: int, per: Per, vector: int) -> None:
+        self.groups, (self.kept, inner) = groups, batch.spec.lanes(per)
+        self.planar = self.kept > 1 and inner > 1
+        self.rows = batch.seen.reshape((-1, inner) if self.planar else (groups, -1))
+        self.lanes = 1 if self.planar else self.kept
+        length = self.rows.shape[1]
+        self.width = self.lanes * max(min(vector, length // 16) // self.lanes, 1)
+        self.span = self.width * max(_BLOCK // self.width, 64)
+        self.count = -(-length // self.span)
+        self.units = len(self.rows) * self.count
+        self.unit_values = min(self.span, length)
+
+    def results(self, fields: int) -> Array:
+        return np.empty((len(self.rows), self.count, fields, self.lanes))
+
+    def by_group(self, found: Array) -> Array:
+        """Results as (groups, parts, fields, lanes)."""
+        if not self.planar:
+            return found
+        found = found.reshape(self.groups, -1, self.kept, self.count, found.shape[2])
+        return np.ascontiguousarray(found.transpose(0, 1, 3, 4, 2)).reshape(self.groups, -1, found.shape[4], self.kept)
+
+
+def moments(batch: Batch, groups: int, per: Per) -> Moments:
+    blocks = _Blocks(batch, groups, per, 384)
+    found = blocks.results(3)
+
+    def measure(start: int, stop: int) -> None:
+        if blocks.lanes == 1:
+            reduce.moments(blocks.rows, found, blocks.span, start, stop)
+        else:
+            reduce.moments_interleaved(blocks.rows, found, np.empty((4, blocks.width)), blocks.span, start, stop)
+
+    pool.split(measure, blocks.units, blocks.unit_values * blocks.rows.itemsize / 8)
+    return Moments.of_parts(blocks.by_group(found))
+
+
+def extremes(batch: Batch, groups: int, per: Per) -> Extremes:
+    blocks = _Blocks(batch, groups, per, 768)
+    found = blocks.results(2)
+
+    def measure(start: int, stop: int) -> None:
+        seen = np.empty((2, blocks.width), blocks.rows.dtype)
+        reduce.extremes(blocks.rows, found, seen, blocks.span, start, stop)
+
+    pool.split(measure, blocks.units, blocks.unit_values * blocks.rows.itemsize / 16)
+    found = blocks.by_group(found)
+    return Extremes(found[:, :, 0].min(axis=1), found[:, :, 1].max(axis=1))
+
+
+def level_histogram(batch: Batch, groups: int, per: Per) -> Histogram:
+    """One bin for each level of the picture's type."""
+    scale = batch.spec.scale
+    assert scale and scale.levels
+    x, (kept, inner) = batch.seen.reshape(-1), batch.spec.lanes(per)
+    if x.dtype.kind == "f" or kept > 4 or (kept > 1 and inner > 1):
+        return bin_histogram(batch, groups, per, np.array([[[scale.bottom], [1.0]]]), scale.levels)
+    lanes = Fixed(kept * (8 // kept if x.itemsize == 1 else 1))
+    size, levels = len(x) // groups, scale.levels
+
+    def count(part: Array, groups: int) -> Array:
+        total = np.zeros((groups, kept, levels), np.int64)
+        step = _MOST_COUNTED // lanes * lanes if size > _MOST_COUNTED else len(part)
+        for start in range(0, len(part), step):
+            counts = np.zeros((groups, lanes, levels), np.uint32)
+            reduce.count_interleaved(part, counts, lanes, start, min(start + step, len(part)))
+            total += counts.reshape(groups, -1, kept, levels).sum(axis=1, dtype=np.int64)
+        return total
+
+    if groups > 1:
+        return Histogram(np.concatenate(pool.split(lambda a, b: count(x[a * size : b * size], b - a), groups, size)))
+    first, *others = pool.split(lambda a, b: count(x[a * kept : b * kept], 1), size // kept, kept)
+    return Histogram(sum(others, first))
+
+
+def bin_histogram(batch: Batch, groups: int, per: Per, bins: Array, count: int) -> Histogram:
+    """`count` bins; `bins[group, :, lane]` is the first one's centre and how many there are to a unit."""
+    x, (lanes, inner) = batch.seen.reshape(-1), batch.spec.lanes(per)
+    bins = np.ascontiguousarray(np.broadcast_to(bins, (groups, 2, lanes)), np.float64)
+
+    def measure(start: int, stop: int) -> Array:
+        counts = np.zeros((groups, lanes, count), np.int64)
+        reduce.count_bins(x, counts, bins, inner, start, stop)
+        return counts
+
+    first, *others = pool.split(measure, len(x))
+    return Histogram(sum(others, first))

@@ -1,0 +1,138 @@
+"""Principal components, and what they share with ZCA."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from typing import Any, ClassVar
+
+import numpy as np
+
+from imnorm.errors import InputError, UsageError
+from imnorm.kernels import blas
+from imnorm.kernels.jit import Array
+from imnorm.steps import maps, scatter
+from imnorm.steps.base import Learning, Measure, Params, Scope, Step
+from imnorm.steps.batch import FLOAT64, Batch, Per, Spec, Target
+from imnorm.steps.scatter import Scatter, Spectrum
+
+_USUAL_EPS = 1e-5
+_SMALL_SAMPLE_EPS_REL = 0.1
+
+
+class Whitening(Step):
+    multiplies = True
+    ddof: ClassVar[int] = 0
+
+    def check(self) -> None:
+        self.only_one_of("eps", "eps_rel")
+
+    @property
+    def scope(self) -> Scope | None:
+        return "dataset" if self.params is None else None
+
+    @property
+    def per(self) -> Per:
+        return "pixel"
+
+    def fit_bytes(self, spec: Spec, samples: int) -> int:
+        return scatter.fit_bytes(spec.size, samples)
+
+    def scratch_bytes(self, spec: Spec) -> int:
+        return 16 * spec.size
+
+    def rows(self, batch: Batch, groups: int) -> Scatter:
+        batch.refuse_gaps(self.name)
+        return Scatter([batch.values.reshape(len(batch.values), -1).copy()])
+
+    def decompose(self) -> Generator[Measure, Any, Spectrum]:
+        return (yield Measure(self.rows)).spectrum(self.ddof)
+
+    def epsilon(self, spectrum: Spectrum) -> float:
+        options, size = self.options, len(spectrum.mean)
+        share, average = options.eps_rel, spectrum.eigenvalues.sum() / size
+        if options.eps is None and share is None and spectrum.samples <= size:
+            share = _SMALL_SAMPLE_EPS_REL
+            self.notices.append(
+                f"{self.name} has {spectrum.samples:,} samples for {size:,} dimensions, so it uses "
+                f"--eps-rel {share} to keep new data from blowing up; give --eps or --eps-rel to choose"
+            )
+        if share is not None:
+            return float(share * average) or _USUAL_EPS
+        return _USUAL_EPS if options.eps is None else options.eps
+
+    def refuse_singular(self, eigenvalues: Array, eps: float, wanted: int) -> None:
+        if not eps and (len(eigenvalues) < wanted or eigenvalues[wanted - 1] <= eigenvalues[0] * 1e-14):
+            raise InputError(f"{self.name} cannot whiten directions with no variance at --eps 0; give a larger one")
+
+    def report(self) -> dict[str, Any]:
+        assert self.params
+        values, size = self.params["eigenvalues"], self.params["mean"].size
+        report: dict[str, Any] = {"dimensions": size}
+        if "eps" in self.params:
+            eps = float(self.params["eps"])
+            report |= {"eps": eps, "eigenvalues_below_eps": size - int((values >= eps).sum())}
+        return report
+
+    def centred(self, batch: Batch, mean: Array, dtype: np.dtype[Any] = FLOAT64) -> Array:
+        batch.refuse_gaps(self.name)
+        return maps.affine(batch, Target(batch.spec, dtype), mean, per="pixel").values.reshape(len(batch.values), -1)
+
+    def uncentred(self, rows: Array, mean: Array, target: Target) -> Batch:
+        batch = Batch(rows.reshape(len(rows), *target.spec.sample_shape), target.spec)
+        return maps.affine(batch, target, offset=mean, per="pixel")
+
+
+class Pca(Whitening):
+    name = "pca"
+
+    def check(self) -> None:
+        super().check()
+        if not self.options.whiten and (self.options.eps is not None or self.options.eps_rel is not None):
+            raise UsageError("pca: --eps and --eps-rel only matter when whitening; add --whiten")
+
+    def plan(self, spec: Spec) -> Spec:
+        wanted = self.options.components
+        count = len(self.params["components"]) if self.params else wanted if isinstance(wanted, int) else spec.size
+        return super().plan(spec)._replace(shape=(), channels=count, planar=False)
+
+    def learn(self, spec: Spec) -> Learning:
+        if (self.options.components or 0) > spec.size:
+            raise UsageError(f"pca: the data has {spec.size} dimensions; ask for at most that many --components")
+        spectrum = yield from self.decompose()
+        values, count = spectrum.eigenvalues, self._count(spectrum)
+        params = {"mean": spectrum.mean[None], "components": spectrum.components[:count], "eigenvalues": values}
+        if self.options.whiten:
+            params["eps"] = np.array(self.epsilon(spectrum))
+            self.refuse_singular(values, float(params["eps"]), count)
+        return params
+
+    def _count(self, spectrum: Spectrum) -> int:
+        values, wanted = spectrum.eigenvalues, self.options.components
+        if isinstance(wanted, float):
+            wanted = min(int(np.searchsorted(values.cumsum(), wanted * values.sum())) + 1, len(values))
+        if not len(values) or (wanted or 0) > len(values):
+            raise InputError(
+                f"pca: the {spectrum.samples} samples span {len(values)} directions; "
+                "ask for fewer --components, or give more samples"
+            )
+        return wanted or len(values)
+
+    def deviations(self, params: Params) -> Array:
+        """What each score is divided by."""
+        values = params["eigenvalues"][: len(params["components"])]
+        return np.sqrt(values + params["eps"]) if "eps" in params else np.ones(len(values))
+
+    def apply(self, batch: Batch, params: Params, target: Target) -> Batch:
+        scores = blas.product(self.centred(batch, params["mean"]), params["components"].T)
+        return Batch(scores / self.deviations(params), target.spec)
+
+    def invert(self, batch: Batch, params: Params, target: Target) -> Batch:
+        batch.refuse_gaps(self.name)
+        rows = blas.product(batch.values * self.deviations(params), params["components"])
+        return self.uncentred(rows, params["mean"], target)
+
+    def report(self) -> dict[str, Any]:
+        assert self.params
+        values, count = self.params["eigenvalues"], len(self.params["components"])
+        share = float(values[:count].sum() / values.sum()) if values.any() else 1.0
+        return {**super().report(), "components": count, "variance_share": share}

@@ -1,0 +1,145 @@
+"""Resize, crop and pad, with Pillow's antialiased filters."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from imnorm.errors import InputError, UsageError
+from imnorm.kernels import pool, resample
+from imnorm.kernels.jit import Array, Fixed
+from imnorm.steps.base import Params, Step
+from imnorm.steps.batch import FLOAT32, FLOAT64, Batch, Spec, Target
+
+MOST_PIXELS = 10**9
+
+
+def _cubic(x: Array) -> Array:
+    x = np.abs(x)
+    return np.where(x < 1, (1.5 * x - 2.5) * x * x + 1, np.where(x < 2, ((2.5 - 0.5 * x) * x - 4) * x + 2, 0))
+
+
+# Each filter's radius and shape.
+_FILTERS: dict[str, tuple[float, Callable[[Array], Array]]] = {
+    "box": (0.5, lambda x: ((x > -0.5) & (x <= 0.5)).astype(float)),
+    "bilinear": (1, lambda x: np.maximum(1 - np.abs(x), 0)),
+    "bicubic": (2, _cubic),
+    "lanczos": (3, lambda x: np.where(np.abs(x) < 3, np.sinc(x) * np.sinc(x / 3), 0)),
+}
+
+
+class Axis(NamedTuple):
+    """`length` pixels, of which those from `begin` to `end` are resized to `scaled` and centred in `final`."""
+
+    length: int
+    begin: float
+    end: float
+    scaled: int
+    final: int
+
+    @property
+    def skipped(self) -> int:
+        return max(round((self.scaled - self.final) / 2), 0)
+
+    @property
+    def kept(self) -> slice:
+        """Where the picture lies in the result; the rest is padding."""
+        before = max(round((self.final - self.scaled) / 2), 0)
+        return slice(before, before + min(self.scaled, self.final))
+
+
+class Resize(Step):
+    name = "resize"
+    prepares = True
+    resizes = True
+
+    def check(self) -> None:
+        options = self.options
+        if options.size and options.short:
+            raise UsageError("resize takes a size or --short, not both")
+        if not (options.size or options.short or options.crop):
+            raise UsageError("resize needs a size such as 224x224, or --short N, or --crop WxH")
+        if any(size and size[0] * size[1] > MOST_PIXELS for size in (options.size, options.crop)):
+            raise UsageError(f"resize makes at most {MOST_PIXELS:,} pixels; give a smaller size")
+
+    def axes(self, spec: Spec) -> list[Axis]:
+        options, shape = self.options, spec.need_rows_and_columns(self.name)
+        scaled = final = shown = list(map(float, shape))
+        if options.short:
+            scaled = final = [options.short * side // min(shape) for side in shape]
+        elif options.size:
+            scaled = final = list(options.size[::-1])
+            ratios = [wanted / side for wanted, side in zip(final, shape, strict=True)]
+            if options.fit == "crop":
+                shown = [min(wanted / max(ratios), side) for wanted, side in zip(final, shape, strict=True)]
+            elif options.fit == "pad":
+                scaled = [max(round(side * min(ratios)), 1) for side in shape]
+        final = options.crop[::-1] if options.crop else final
+        return [
+            Axis(side, (side - part) / 2, (side + part) / 2, int(size), int(last))
+            for side, part, size, last in zip(shape, shown, scaled, final, strict=True)
+        ]
+
+    def plan(self, spec: Spec) -> Spec:
+        rows, columns = self.axes(spec)
+        if rows.final * columns.final > MOST_PIXELS:
+            raise InputError(f"resize would make more than {MOST_PIXELS:,} pixels; give a smaller size")
+        return spec._replace(shape=(rows.final, columns.final), whole=False)
+
+    def apply(self, batch: Batch, params: Params, target: Target) -> Batch:
+        scale = batch.spec.scale
+        if scale and scale.dtype.kind != "f":
+            target = target.within(scale.bottom, scale.top)
+        result = self._around_gaps(batch, target) if batch.has_gaps() else self._resample(batch, target)
+        if batch.mask is None:
+            return result
+        spec = batch.spec._replace(channels=1, planar=False)
+        inside = self._resample(Batch(batch.mask[..., None].astype(np.uint8), spec), Target(self.plan(spec), FLOAT32))
+        return result._replace(mask=inside.values[..., 0] >= 0.5)
+
+    def _around_gaps(self, batch: Batch, target: Target) -> Batch:
+        """Average the values that are present; a result that is mostly gap is missing."""
+        missing, plain = ~np.isfinite(batch.values), Target(target.spec, FLOAT64)
+        sums = self._resample(Batch(np.where(missing, 0, batch.values), batch.spec), plain).values
+        weight = 1 - self._resample(Batch(missing.astype(np.uint8), batch.spec), plain).values
+        values = np.where(weight >= 0.5, sums / np.maximum(weight, 0.5), np.nan)
+        return Batch(np.clip(values, *target.limits()), target.spec)
+
+    def _resample(self, batch: Batch, target: Target) -> Batch:
+        spec, (rows, columns) = batch.spec, self.axes(batch.spec)
+        channels = 1 if spec.planar else spec.channels
+        x = batch.values.reshape(-1, rows.length, columns.length * channels)
+        taps = (*_taps(rows, self.options.filter), *_taps(columns, self.options.filter))
+        result = target.new(batch)
+        whole = result.values.reshape(len(x), rows.final, columns.final, channels)
+        inside = whole[:, rows.kept, columns.kept]
+        padded = inside.shape != whole.shape
+        out = (np.empty(inside.shape, whole.dtype) if padded else whole).reshape(*inside.shape[:2], -1)
+        count, limits = Fixed(channels) if channels in (1, 3) else channels, target.limits()
+
+        def run(start: int, stop: int) -> None:
+            resample.resample(x, out, *taps, np.empty(x.shape[2]), count, *limits, start, stop)
+
+        pool.split(run, len(x) * out.shape[1], x.shape[2] * taps[1].shape[1] + 4 * out.shape[2])
+        if padded:
+            whole[:] = 0
+            inside[:] = out.reshape(inside.shape)
+        return result
+
+
+@functools.lru_cache(maxsize=256)
+def _taps(axis: Axis, name: str) -> tuple[Array, Array]:
+    """For each output pixel, the first input pixel that it reads and the weights from there on."""
+    ratio = (axis.end - axis.begin) / axis.scaled
+    centres = axis.begin + (np.arange(axis.kept.stop - axis.kept.start) + axis.skipped + 0.5) * ratio
+    if name == "nearest" or (axis.begin, axis.scaled) == (0, axis.length):
+        return np.minimum(centres.astype(np.int64), axis.length - 1), np.ones((len(centres), 1))
+    radius, shape = _FILTERS[name]
+    stretch = max(ratio, 1)
+    count = min(int(np.ceil(2 * radius * stretch)) + 1, axis.length)
+    starts = np.clip((centres - radius * stretch + 0.5).astype(np.int64), 0, axis.length - count)
+    weights = shape((starts[:, None] + np.arange(count) - centres[:, None] + 0.5) * (1 / stretch))
+    return starts, weights / weights.sum(axis=1, keepdims=True)

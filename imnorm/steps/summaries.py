@@ -1,0 +1,88 @@
+"""Summaries that merge. Arrays are (groups, …, lanes); a grey lane merges with three as three equal ones."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from imnorm.kernels import reduce
+from imnorm.kernels.jit import Array
+
+
+@dataclass
+class Summary:
+    """`merge` takes the summary of the data that follows, and may reuse either one's arrays."""
+
+    def merge(self, later: Self) -> Self:
+        raise NotImplementedError
+
+    def state(self) -> dict[str, Any]:
+        """The constructor's arguments, as arrays, for a partial fit's file."""
+        return vars(self)
+
+
+@dataclass
+class Moments(Summary):
+    fields: Array  # (groups, 3, lanes): count, mean, sum of squared deviations.
+
+    @classmethod
+    def of_parts(cls, parts: Array) -> Self:
+        """Fold (groups, parts, 3, lanes) in order."""
+        if parts.shape[1] == 1:
+            return cls(parts[:, 0])
+        merged = np.empty((len(parts), *parts.shape[2:]))
+        reduce.merge_moments(parts, merged)
+        return cls(merged)
+
+    def merge(self, later: Self) -> Self:
+        return self.of_parts(np.stack(np.broadcast_arrays(self.fields, later.fields), axis=1))
+
+    @property
+    def count(self) -> Array:
+        return self.fields[:, 0]
+
+    @property
+    def mean(self) -> Array:
+        return self.fields[:, 1]
+
+    @property
+    def squares(self) -> Array:
+        return self.fields[:, 2]
+
+    def variance(self, ddof: int = 0) -> Array:
+        return self.squares / np.maximum(self.count - ddof, 1)
+
+
+@dataclass
+class Extremes(Summary):
+    low: Array  # (groups, lanes); inf where there was no value.
+    high: Array
+
+    def merge(self, later: Self) -> Self:
+        return type(self)(np.minimum(self.low, later.low), np.maximum(self.high, later.high))
+
+    def finite(self) -> tuple[Array, Array]:
+        """Both ends, with 0 for a lane that had no value."""
+        present = self.low <= self.high
+        return np.where(present, self.low, 0.0), np.where(present, self.high, 0.0)
+
+
+@dataclass
+class Histogram(Summary):
+    counts: Array  # (groups, lanes, bins) of int64.
+
+    def merge(self, later: Self) -> Self:
+        return type(self)(self.counts + later.counts)
+
+
+@dataclass
+class Decaying(Summary):
+    """Sums whose earlier terms shrink by `decay` as these are added: running and plain averages alike."""
+
+    decay: Array
+    sums: Array
+
+    def merge(self, later: Self) -> Self:
+        return type(self)(self.decay * later.decay, self.sums * later.decay + later.sums)
