@@ -13,6 +13,10 @@ class UsageError(ImnormError):
     """The request is wrong or was refused; the command exits with status 2."""
 
 
+class RefusedError(UsageError):
+    """A refusal that only comes to light during the work. It ends the job rather than fail one input."""
+
+
 class InputError(ImnormError):
     """An input cannot be read or processed; the command exits with status 1."""
 
@@ -23,6 +27,10 @@ class MismatchError(InputError):
 
 class OutputError(ImnormError):
     """A result cannot be stored; the command stops with status 1."""
+
+
+class Notice(UserWarning):
+    """Something that the command would print as a notice."""
 
 
 def listed(names: Iterable[str]) -> str:

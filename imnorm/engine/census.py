@@ -19,17 +19,29 @@ class Census(Summary):
     grey_is_colour: bool = False
 
     @classmethod
-    def of(cls, traits: Traits, location: str, count: int, step: str | None = None, grey_is_colour: bool = False) -> Self:
-        return cls({trait: {value: [location, count]} for trait, value in traits.items()}, step, grey_is_colour)
+    def of(
+        cls, traits: Traits, location: str, count: int, step: str | None = None, grey_is_colour: bool = False
+    ) -> Self:
+        return cls(
+            {trait: {value: [location, count]} for trait, value in traits.items()}, step, grey_is_colour
+        )
 
     def merge(self, later: Self) -> Self:
         for trait, values in later.seen.items():
             mine = self.seen.setdefault(trait, {})
             for value, (location, count) in values.items():
                 mine.setdefault(value, [location, 0])[1] += count
-            if self.step and len(mine) > 1 and not (self.grey_is_colour and trait == "channels" and set(mine) == {1, 3}):
-                first, *_, last = (f"{place} has {describe_trait(trait, value)}" for value, (place, _) in mine.items())
-                raise MismatchError(f"{self.step} needs inputs that agree, but {first} and {last}; {FIXES[trait]}")
+            if (
+                self.step
+                and len(mine) > 1
+                and not (self.grey_is_colour and trait == "channels" and set(mine) == {1, 3})
+            ):
+                first, *_, last = (
+                    f"{place} has {describe_trait(trait, value)}" for value, (place, _) in mine.items()
+                )
+                raise MismatchError(
+                    f"{self.step} needs inputs that agree, but {first} and {last}; {FIXES[trait]}"
+                )
         return self
 
     def counts(self, trait: str) -> dict[Any, int]:
@@ -61,6 +73,14 @@ class Items(Summary):
     def merge(self, later: Self) -> Self:
         self.items += later.items
         return self
+
+
+@dataclass
+class Total(Summary):
+    value: Any
+
+    def merge(self, later: Self) -> Self:
+        return type(self)(self.value + later.value)
 
 
 def merged(first: Any, later: Any) -> Any:

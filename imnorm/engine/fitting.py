@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,13 +15,14 @@ from imnorm.engine.passes import Work
 from imnorm.engine.pipeline import Pipeline, drive
 from imnorm.engine.units import Piece, Unit
 from imnorm.errors import InputError, UsageError
-from imnorm.io import storage
 from imnorm.steps import measures
 from imnorm.steps.base import Measure, Step
 from imnorm.steps.batch import Spec
 from imnorm.steps.summaries import Moments
 
-WAYS_OUT = "put resize before it, learn from fewer images with fit --sample N, use zca --patch P, or raise --memory"
+WAYS_OUT = (
+    "put resize before it, learn from fewer images with fit --sample N, use zca --patch P, or raise --memory"
+)
 
 
 @dataclass
@@ -31,7 +33,9 @@ class Learn(Work):
     surveys_input: bool
 
     def __call__(self, units: Sequence[Unit], notices: dict[str, None]) -> Bundle:
-        return self.pipeline.summarise(self.index, self.measure, units, input_moments if self.surveys_input else None)
+        return self.pipeline.summarise(
+            self.index, self.measure, units, input_moments if self.surveys_input else None
+        )
 
 
 @dataclass
@@ -52,18 +56,22 @@ class SurveyInput(Work):
 
 
 def input_moments(piece: Piece) -> Bundle:
-    """Channel moments as shares of the top, by number of channels, for telling later whether data has drifted."""
+    """Channel moments as shares of the top, by number of channels, for telling later whether data has
+    drifted.
+    """
     spec = piece.batch.spec
     top = spec.top or 1
     fields = measures.moments(piece.batch, 1, "channel").fields / np.array([1, top, top**2])[:, None]
     return Bundle({str(spec.channels): Moments(fields)})
 
 
-def pooled_input(by_channels: Bundle, channels: int) -> Moments | None:
-    """The moments of the inputs with this many channels. Grey and colour count together."""
+def pooled_input(by_channels: Bundle | None, pipeline: Pipeline, first: Spec) -> Moments | None:
+    """The moments of the inputs with as many channels as the first. Grey and colour count together."""
+    channels = pipeline.plan(first, 0, pipeline.front).channels
     kinds = ("1", "3") if channels in (1, 3) else (str(channels),)
-    found = [by_channels.parts[kind] for kind in kinds if kind in by_channels.parts]
-    return found[0].merge(found[1]) if len(found) == 2 else next(iter(found), None)
+    found = [by_channels.parts[kind] for kind in kinds if by_channels and kind in by_channels.parts]
+    pooled = functools.reduce(merged, found, None)
+    return pooled if pooled and np.isfinite(pooled.fields).all() else None
 
 
 @dataclass
@@ -83,7 +91,8 @@ def check_memory(pipeline: Pipeline, spec: Spec, samples: int, memory: int) -> i
         needed = step.fit_bytes(spec, samples) if step.scope == "dataset" else 0
         if needed > memory:
             raise UsageError(
-                f"fitting {step.name} to {samples:,} samples of {spec.size:,} values needs about {_amount(needed)}, "
+                f"fitting {step.name} to {samples:,} samples of {spec.size:,} values needs about "
+                f"{_amount(needed)}, "
                 f"and --memory is {_amount(memory)}; {WAYS_OUT}"
             )
         most, spec = max(most, needed), step.plan(spec)
@@ -91,10 +100,7 @@ def check_memory(pipeline: Pipeline, spec: Spec, samples: int, memory: int) -> i
 
 
 def plan_fit(job: Job) -> int:
-    probe = job.probe
-    with storage.naming(probe.source.location, UsageError):
-        job.pipeline.plan(probe.spec)
-    return check_memory(job.pipeline, probe.spec, probe.samples * len(job.whole), job.memory)
+    return check_memory(job.pipeline, job.probe.spec, job.probe.samples * len(job.whole), job.memory)
 
 
 def fit(job: Job, keeping: bool, passes_follow: bool) -> Fitted:
@@ -103,7 +109,11 @@ def fit(job: Job, keeping: bool, passes_follow: bool) -> Fitted:
     if indices:
         reserved = plan_fit(job)
         steps = [job.pipeline.steps[index] for index in indices]
-        if passes_follow or len(steps) > 1 or not steps[0].learns_in_one_pass(job.pipeline.plan(job.probe.spec, 0, indices[0])):
+        if (
+            passes_follow
+            or len(steps) > 1
+            or not steps[0].learns_in_one_pass(job.pipeline.plan(job.probe.spec, 0, indices[0]))
+        ):
             job.set_aside(reserved)
 
     def run_pass(label: str, work: Work) -> Bundle:
@@ -143,7 +153,9 @@ def fit_step(step: Step, spec: Spec, run_pass: Callable[[Measure], Bundle]) -> N
     step.params = {name: np.asarray(values) for name, values in params.items()}
     step.expects |= {trait: list(values) for trait, values in census.seen.items()}
     if greys := census.greys_among_colour():
-        step.notices.append(f"{step.name} counted {greys:,} grey image{'s' * (greys > 1)} as three equal channels")
+        step.notices.append(
+            f"{step.name} counted {greys:,} grey image{'s' * (greys > 1)} as three equal channels"
+        )
 
 
 def _amount(size: int) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,13 @@ class FileLoader(contextlib.ExitStack):
         self.files: list[str | None] = []
         self._bits = bits
 
+    def load(self, steps: Iterable[Step]) -> list[str | None]:
+        """Let each step read what it needs, and give the files that were read."""
+        with self:
+            for step in steps:
+                step.load(self)
+        return self.files
+
     def learn(self, source: Any, step: Step) -> tuple[Params, Spec]:
         from imnorm.engine import fitting
         from imnorm.engine.job import Job
@@ -37,7 +44,7 @@ class FileLoader(contextlib.ExitStack):
 
         named = isinstance(source, str | os.PathLike)
         listing = find_sources([os.fspath(source)]) if named else array_listing(source)
-        shape = () if named else np.shape(source)
+        shape: tuple[int, ...] = () if named else np.shape(source)
         hints = ["hw", "hwc" if len(shape) != 3 or shape[2] <= 4 or shape[0] > 4 else "chw"]
         with Job(listing, Pipeline([step]), Reading(bits=self._bits), Running(), _Refusing(), hints) as job:
             self.files += job.input_files()
@@ -75,6 +82,9 @@ class _NamedTensors(Mapping[str, Array]):
     def __getitem__(self, key: str) -> Array:
         with storage.naming(self._location, UsageError):
             return self._tensors[key]
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._tensors
 
     def __iter__(self) -> Any:
         return iter(self._tensors)

@@ -50,6 +50,7 @@ class Job(contextlib.ExitStack):
         progress: Progress,
         hints: Sequence[str] = (),
         like: Spec | None = None,
+        keeps_extras: bool = False,
     ) -> None:
         super().__init__()
         self.listing, self.pipeline, self.running, self.progress = listing, pipeline, running, progress
@@ -57,6 +58,7 @@ class Job(contextlib.ExitStack):
         self.failures: dict[Any, tuple[str, str]] = {}
         self.notices: dict[str, None] = {}
         self._cluster: Any = None
+        pipeline.outline()  # A recipe that no input can pass is wrong usage.
         self._report(Tally(failures={-1 - index: each for index, each in enumerate(listing.failures)}))
         self._check_failures()
         if not listing.sources:
@@ -65,29 +67,35 @@ class Job(contextlib.ExitStack):
             skipped = f" ({listing.skipped} other files were skipped)" if listing.skipped else ""
             raise UsageError(f"no images or arrays were found{skipped}; check the sources")
         self.whole = _sampled(listing.sources, running.sample, running.seed)
-        self.sources = _shard_of(self.whole, running.shard)
-        self._working = max(self.memory - _BASELINE_BYTES - _BYTES_A_SOURCE * len(self.whole), _LEAST_WORKING_BYTES)
-        self.reader = Reader(reading, pipeline, self._working, hints, like)
+        self._working = max(
+            self.memory - _BASELINE_BYTES - _BYTES_A_SOURCE * len(self.whole), _LEAST_WORKING_BYTES
+        )
+        self.reader = Reader(reading, pipeline, self._working, hints, like, keeps_extras)
         self.probe = self._probe()
+        self.sources = _shard_of(self.whole, running.shard, self._files_a_batch() or 1)
 
     def _probe(self) -> Probe:
-        """A shard plans from the whole list's first source, so that all shards agree."""
+        """The first source that the steps can take. A shard plans from the whole list, so that all agree."""
         failures = {}
         for position, source in enumerate(self.whole):
             try:
                 with contextlib.ExitStack() as held:
                     unit = self.reader.open(position, source, None, held)
                     spec = unit.parts[0].load().original
-                return Probe(source, spec, unit.samples, unit.lone_samples, unit.layout, next(iter(unit.formats), None))
+                self.pipeline.plan(spec)
+                if len(self.whole) == 1 and unit.loaded:
+                    self.reader.lone = unit
+                return Probe(
+                    source, spec, unit.samples, unit.lone_samples, unit.layout, next(iter(unit.formats), None)
+                )
             except (*READ_ERRORS, UsageError) as error:
                 if isinstance(error, UsageError) and all(each.is_array for each in self.whole):
                     raise UsageError(f"{source.location}: {error}") from error
                 failures[position] = (source.location, storage.cause(error))
-        self._report(Tally(failures=dict(list(failures.items())[: 1 if self.running.on_error == "stop" else None])))
-        raise Stopped("no input could be read")
-
-    def settle(self, keeping: bool) -> None:
-        self.pipeline.settle(self.probe.spec, self.probe.lone_samples, keeping)
+        self._report(
+            Tally(failures=dict(list(failures.items())[: 1 if self.running.on_error == "stop" else None]))
+        )
+        raise Stopped("no input could be used")
 
     def input_files(self) -> Iterator[str | None]:
         yield from (source.root.file_of(source) for source in self.listing.sources)
@@ -97,7 +105,9 @@ class Job(contextlib.ExitStack):
         """Identifies the whole source list."""
         digest = hashlib.sha256()
         for source in self.whole:
-            digest.update(os.fsencode(f"{source.name}\0{source.size}\0{source.stamp if with_stamps else ''}\0"))
+            digest.update(
+                os.fsencode(f"{source.name}\0{source.size}\0{source.stamp if with_stamps else ''}\0")
+            )
         return digest.hexdigest()
 
     def set_aside(self, reserved: int) -> None:
@@ -168,12 +178,16 @@ def _sampled(sources: list[Source], count: int | None, seed: int) -> list[Source
     return [sources[index] for index in sorted(random.Random(seed).sample(range(len(sources)), count))]
 
 
-def _shard_of(sources: list[Source], shard: tuple[int, int] | None) -> list[Source]:
-    """A run of consecutive sources. A tar's members stay together, since they are written together."""
+def _shard_of(sources: list[Source], shard: tuple[int, int] | None, files_a_batch: int) -> list[Source]:
+    """A run of consecutive sources. A mini-batch stays together, and so does a tar."""
     if not shard:
         return sources
     index, count = shard
-    starts = [at for at, source in enumerate(sources) if not (at and in_one_shard(sources[at - 1], source))]
+    starts = [
+        at
+        for at in range(0, len(sources), files_a_batch)
+        if not (at and in_one_shard(sources[at - 1], sources[at]))
+    ]
     starts.append(len(sources))
     pieces = len(starts) - 1
     return sources[starts[pieces * index // count] : starts[pieces * (index + 1) // count]]

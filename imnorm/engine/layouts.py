@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from imnorm.engine.settings import LAYOUTS
 from imnorm.errors import UsageError
 
 if TYPE_CHECKING:
     from imnorm.steps.batch import Spec
-
-# n: samples; c or f: channels or features; d, h, w, l: space.
-LAYOUTS = ("hw", "hwc", "chw", "nf", "nhw", "ncl", "nlc", "nhwc", "nchw", "ncdhw", "ndhwc")
 
 
 def is_planar(layout: str) -> bool:
@@ -21,7 +19,11 @@ def is_planar(layout: str) -> bool:
 def split(shape: tuple[int, ...], layout: str) -> tuple[int, tuple[int, ...], int]:
     """The number of samples, the spatial shape and the number of channels."""
     sizes = dict(zip(layout, shape, strict=True))
-    return sizes.get("n", 1), tuple(sizes[axis] for axis in layout if axis in "dhwl"), sizes.get("c", sizes.get("f", 1))
+    return (
+        sizes.get("n", 1),
+        tuple(sizes[axis] for axis in layout if axis in "dhwl"),
+        sizes.get("c", sizes.get("f", 1)),
+    )
 
 
 def join(count: int, spec: Spec, layout: str) -> tuple[int, ...]:
@@ -30,20 +32,29 @@ def join(count: int, spec: Spec, layout: str) -> tuple[int, ...]:
     return (count, *sample) if layout[0] == "n" else sample
 
 
-def choose(shape: tuple[int, ...], given: str | None, hints: Iterable[str] = (), like: Spec | None = None) -> str:
-    """The given layout, else a hint of this rank, else one that fits the spec `like`, else the evident one."""
+def choose(
+    shape: tuple[int, ...], given: str | None, hints: Sequence[str] = (), like: Spec | None = None
+) -> str:
+    """The given layout, else one that yields `like`, else a hint of this rank, else the evident one."""
     if given:
-        if len(given) != len(shape):
-            raise UsageError(f"--layout {given} has {len(given)} axes but the array has shape {shape}; {_choices(shape)}")
+        if len(given) != len(shape) or given not in LAYOUTS:
+            raise UsageError(f"--layout {given} does not fit an array of shape {shape}; {_choices(shape)}")
         return given
-    for layout in hints:
-        if len(layout) == len(shape):
-            return layout
-    for layout in ("hwc", "nhwc", *LAYOUTS, "f") if like else ():
+    alike = []
+    for layout in (*hints, "hwc", "nhwc", *LAYOUTS, "f") if like else ():
         if like and len(layout) == len(shape):
             _, spatial, channels = split(shape, layout)
-            if (len(spatial), channels) == (len(like.shape), like.channels):
+            if (spatial, channels) == (like.shape, like.channels):
                 return layout
+            if (len(spatial), channels) == (len(like.shape), like.channels):
+                alike.append(layout)
+    for layout in filter(None, (*hints, _evident(shape), *alike)):
+        if len(layout) == len(shape):
+            return layout
+    raise UsageError(f"the axes of an array of shape {shape} are not evident; {_choices(shape)}")
+
+
+def _evident(shape: tuple[int, ...]) -> str | None:
     if len(shape) == 3 and shape[2] <= 4:
         return "hwc"
     if len(shape) == 4:
@@ -51,9 +62,13 @@ def choose(shape: tuple[int, ...], given: str | None, hints: Iterable[str] = (),
             return "nchw"
         if shape[3] <= 4 or shape[1] == shape[2] != shape[3]:
             return "nhwc"
-    raise UsageError(f"the axes of an array of shape {shape} are not evident; {_choices(shape)}")
+    return None
 
 
 def _choices(shape: tuple[int, ...]) -> str:
     fitting = [layout for layout in LAYOUTS if len(layout) == len(shape)]
-    return f"name them with --layout {' or '.join(fitting)}" if fitting else "--layout takes arrays of 2 to 5 axes"
+    return (
+        f"name them with --layout {' or '.join(fitting)}"
+        if fitting
+        else "--layout takes arrays of 2 to 5 axes"
+    )

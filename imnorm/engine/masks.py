@@ -37,6 +37,9 @@ class Masks:
     def files(self) -> Iterator[str | None]:
         return (source.root.file_of(source) for source in self._sources)
 
+    def stamps(self) -> list[tuple[str, int, int | str]]:
+        return [(source.name, source.size, source.stamp) for source in self._sources]
+
     def of(self, source: Source, samples: int, shape: tuple[int, ...]) -> Array:
         """A boolean (samples, *shape) view."""
         mask = self._only
@@ -49,10 +52,13 @@ class Masks:
         for candidate in (mask, mask.any(axis=-1) if mask.ndim > len(shape) else mask):
             if candidate.shape in (shape, (1, *shape), (samples, *shape)):
                 if not candidate.any():
-                    raise InputError("its mask is all zero, which leaves nothing to measure; mark some pixels")
+                    raise InputError(
+                        "its mask is all zero, which leaves nothing to measure; mark some pixels"
+                    )
                 return np.broadcast_to(candidate, (samples, *shape))
         raise InputError(
-            f"it has {samples} sample(s) of {describe_trait('shape', shape)} but its mask has shape {mask.shape}; "
+            f"it has {samples} sample(s) of {describe_trait('shape', shape)} but its mask has shape "
+            f"{mask.shape}; "
             "give a mask of the same size"
         )
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Literal
+from typing import Any
+
+import numpy as np
 
 from imnorm.engine.job import Job
 from imnorm.engine.passes import Tally, Work
@@ -13,18 +14,9 @@ from imnorm.engine.settings import Writing
 from imnorm.engine.units import Unit
 from imnorm.engine.writers import Writer
 from imnorm.errors import InputError, UsageError
-from imnorm.io import codecs, sinks, storage
+from imnorm.io import codecs, sinks
 from imnorm.io.sources import ARRAY_SUFFIXES, Source, suffix_of
-from imnorm.steps.batch import UINT8, DType, Scale
-
-
-def output_kind(location: str) -> Literal["folder", "file"]:
-    suffix = suffix_of(location)
-    if location.endswith("/") or os.path.isdir(location):
-        return "folder"
-    if suffix in codecs.FOREIGN_SUFFIXES or suffix in ARRAY_SUFFIXES - {".npy"} or suffix in (".tar", ".zip"):
-        raise UsageError(f"results cannot be written as {suffix}; give -o a folder, a .npy or an image such as .png")
-    return "file" if location == storage.STANDARD or suffix == ".npy" or suffix in codecs.FORMAT_OF_SUFFIX else "folder"
+from imnorm.steps.batch import UINT8, DType
 
 
 class Formats:
@@ -32,15 +24,20 @@ class Formats:
 
     def __init__(self, writer: Writer, restored: str | None) -> None:
         """`restored` is the format that arrays turn back into."""
-        import numpy as np
-
         settings, scale = writer.settings, writer.pipeline.outline()
         self.chosen, self.restored, self.picture = settings.format, restored, scale is not None
-        changed = scale.dtype if isinstance(scale, Scale) and scale.dtype != UINT8 else None
+        changed = scale.dtype if scale and scale.dtype != UINT8 else None
         self.dtype: DType | None = np.dtype(settings.dtype) if settings.dtype else changed
         self.keeps_palette = all(step.keeps_palette for step in writer.pipeline.steps)
-        if self.chosen and self.chosen != "npy" and settings.dtype and not codecs.holds(self.chosen, np.dtype(settings.dtype)):
-            raise UsageError(f"{self.chosen} cannot hold {settings.dtype}; use --format tiff or npy, or drop --dtype")
+        if (
+            self.chosen
+            and self.chosen != "npy"
+            and settings.dtype
+            and not codecs.holds(self.chosen, np.dtype(settings.dtype))
+        ):
+            raise UsageError(
+                f"{self.chosen} cannot hold {settings.dtype}; use --format tiff or npy, or drop --dtype"
+            )
 
     def of(self, source: Source) -> str | None:
         """None keeps the source's name, and the format of its content."""
@@ -59,8 +56,16 @@ class Formats:
         format, suffix = self.of(source), suffix_of(source.name)
         if format is None or codecs.FORMAT_OF_SUFFIX.get(suffix) == format:
             return source.name
-        known = suffix in codecs.FORMAT_OF_SUFFIX or suffix in codecs.FOREIGN_SUFFIXES or suffix in ARRAY_SUFFIXES
-        return (source.name[: -len(suffix)] if known else source.name) + codecs.SUFFIX_OF_FORMAT.get(format, ".npy")
+        known = (
+            suffix in codecs.FORMAT_OF_SUFFIX or suffix in codecs.FOREIGN_SUFFIXES or suffix in ARRAY_SUFFIXES
+        )
+        return (source.name[: -len(suffix)] if known else source.name) + codecs.SUFFIX_OF_FORMAT.get(
+            format, ".npy"
+        )
+
+    def file_name(self, source: Source) -> str:
+        """The output that holds a source's result."""
+        return source.root.file.name if source.root.is_shard else self.name(source)
 
 
 class Output(Work):
@@ -81,7 +86,7 @@ class Output(Work):
         return []
 
     def check(self, job: Job, inputs: Callable[[], Iterable[str | None]], identity: dict[str, Any]) -> None:
-        """Refuse what would destroy or confuse. `identity` is all that decides the results but the sources."""
+        """Refuse what would destroy or confuse. `identity` is what decides results, sources aside."""
 
     def planned(self, job: Job) -> Iterable[tuple[str, str]]:
         """Each source's location and its output's."""
@@ -89,13 +94,15 @@ class Output(Work):
 
     def begin(self, job: Job) -> Sequence[Chunk]:
         """Prepare the destination, and give the chunks to process."""
+        for location in self.files():
+            sinks.sweep(location)
         return job.chunks()
 
     def end(self, job: Job, tally: Tally) -> int:
         """Finish, and say how many sources' results were stored."""
         return tally.files - len(tally.failures)
 
-    def abandon(self) -> None:
+    def clean_up(self) -> None:
         """Remove whatever is unfinished."""
 
 
@@ -117,20 +124,9 @@ class SingleFile(Output):
         (unit,), location = units, self.settings.output
         format = self.format or unit.formats[0]
         if unit.samples > 1 and format != "npy" and format not in codecs.PAGED_FORMATS:
-            raise InputError(f"it has {unit.samples} pages and one {format} file holds one; give -o a folder or a .tif")
+            raise InputError(
+                f"it has {unit.samples} pages and one {format} file holds one; give -o a folder or a .tif"
+            )
         for _, encode in self.writer.files(unit, 0, format, self.writer.results(unit, format, notices)):
-            staged = sinks.Staged(location)
-            with staged.create() as file:
+            with sinks.whole_file(location, self.settings.overwrite, self.settings.resume) as file:
                 encode(file)
-            commit(staged, self.settings)
-
-
-def commit(staged: sinks.Staged, settings: Writing) -> None:
-    """A lone file has no resume record: it is made again, and must come out as the one that is there."""
-    if settings.resume and not settings.overwrite and staged.location != storage.STANDARD and storage.identity(staged.location):
-        same = staged.matches()
-        staged.discard()
-        if not same:
-            raise sinks.Refused(f"{staged.location} came from another recipe, model or input; add --overwrite to replace it")
-    else:
-        staged.commit(settings.overwrite)

@@ -12,7 +12,7 @@ import numpy as np
 from imnorm.engine.census import merged
 from imnorm.engine.reader import READ_ERRORS, Chunk, Reader, Unreadable
 from imnorm.engine.units import Unit
-from imnorm.errors import MismatchError, UsageError
+from imnorm.errors import MismatchError, RefusedError, UsageError
 from imnorm.io import storage
 from imnorm.io.sources import Source
 from imnorm.kernels import pool
@@ -67,7 +67,10 @@ class Pass:
 
     def run(self, chunks: Sequence[Chunk], watch: Callable[[Tally], None] | None = None) -> Tally:
         total = Tally()
-        with self.work.collector() as collect, contextlib.closing(pool.ordered(self._run_chunk, chunks)) as tallies:
+        with (
+            self.work.collector() as collect,
+            contextlib.closing(pool.ordered(self._run_chunk, chunks)) as tallies,
+        ):
             for chunk, tally in zip(chunks, tallies, strict=True):
                 collect(chunk, tally)
                 if watch:
@@ -96,7 +99,7 @@ class Pass:
     def _run_units(self, units: Sequence[Unit], tally: Tally) -> None:
         try:
             summary = self.work(units, tally.notices)
-        except (MismatchError, BrokenPipeError):
+        except (MismatchError, RefusedError, BrokenPipeError):
             raise
         except (*READ_ERRORS, UsageError) as error:
             if len(units[0].sources) > 1 and not self.batches_files:
@@ -123,7 +126,11 @@ def cut_chunks(sources: Sequence[Source], files_each: int | None, multiplies: bo
     least = files_each or (_FILES_A_PRODUCT if multiplies else 1)
     for end, source in enumerate(sources, 1):
         size += source.size
-        if end - start == (files_each or _CHUNK_FILES) or (size >= _CHUNK_BYTES and end - start >= least) or end == len(sources):
+        if (
+            end - start == (files_each or _CHUNK_FILES)
+            or (size >= _CHUNK_BYTES and end - start >= least)
+            or end == len(sources)
+        ):
             chunks.append(Chunk(range(start, end), sources[start:end]))
             start, size = end, 0
     return chunks

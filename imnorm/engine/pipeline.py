@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any, TypeVar
 
 from imnorm.engine.census import Bundle, Census, merged
@@ -14,7 +13,7 @@ from imnorm.errors import InputError, UsageError
 from imnorm.kernels import pool
 from imnorm.kernels.jit import Array
 from imnorm.steps import maps
-from imnorm.steps.base import Learning, Measure, Params, Step
+from imnorm.steps.base import Measure, Params, Step
 from imnorm.steps.batch import KERNEL_TYPES, UINT8, Batch, Scale, Spec, Target
 
 R = TypeVar("R")
@@ -25,7 +24,7 @@ _ROWS_A_PRODUCT = 256  # With far fewer, a matrix product waits on memory.
 _PRODUCT_BYTES = 64 << 20
 
 
-def drive(learning: Learning, run_pass: Callable[[Measure], Any]) -> Any:
+def drive(learning: Generator[Measure, Any, Any], run_pass: Callable[[Measure], Any]) -> Any:
     """Give a learning step each pass that it asks for, and return what it learned."""
     summary = None
     while True:
@@ -39,9 +38,12 @@ def drive(learning: Learning, run_pass: Callable[[Measure], Any]) -> Any:
 class Pipeline:
     """Steps in order. The first `front` of them run as files are read."""
 
-    def __init__(self, steps: Sequence[Step]) -> None:
+    def __init__(self, steps: Sequence[Step], measured: bool = False) -> None:
+        """The last step writes the stored type itself, so it stays out of the front unless results are
+        `measured`.
+        """
         self.steps = list(steps)
-        leading = itertools.takewhile(lambda step: step.prepares, self.steps[:-1])
+        leading = itertools.takewhile(lambda step: step.prepares, self.steps if measured else self.steps[:-1])
         self.front = max((index + 1 for index, step in enumerate(leading) if step.resizes), default=0)
         sizes = {step.batch_size for step in self.steps if step.name == "bn" and step.params is None}
         if len(sizes) > 1:
@@ -61,19 +63,29 @@ class Pipeline:
     def settle(self, spec: Spec, lone_samples: bool, keeping: bool) -> None:
         for step in self.steps:
             step.settle(spec, lone_samples, keeping)
-            with contextlib.suppress(InputError):  # That is this one input's failure, and is reported later.
-                spec = step.plan(spec)
+            spec = step.plan(spec)
 
     def plan(self, spec: Spec, start: int = 0, stop: int | None = None) -> Spec:
         for step in self.steps[start:stop]:
             spec = step.plan(step.accept(spec, step.params))
         return spec
 
+    def notices(self, spec: Spec) -> list[str]:
+        """What the steps have to say about their fit, and about an input like `spec`."""
+        found = []
+        for step in self.steps:
+            found += step.notices + step.advice(spec)
+            spec = step.plan(spec)
+        return found
+
     def outline(self) -> Scale | None:
         """The scale of the result of any 8-bit picture; None for plain numbers."""
         spec = Spec((256, 256), 3, False, Scale.of(UINT8), Scale.of(UINT8), True)
-        for step in self.steps:
-            spec = step.plan(spec)
+        try:
+            for step in self.steps:
+                spec = step.plan(spec)
+        except InputError:  # Such steps may still suit other inputs.
+            return None
         return spec.scale
 
     def footprint(self, spec: Spec, start: int = 0) -> int:
@@ -99,11 +111,15 @@ class Pipeline:
     def prepared(self, batch: Batch, alpha: Array | None = None) -> Piece:
         return Piece(self._run(batch, 0, self.front, None, None), batch.spec, alpha)
 
-    def apply(self, batch: Batch, part: Part, stop: int | None = None, final: Callable[[Spec], Target] | None = None) -> Batch:
+    def apply(
+        self, batch: Batch, part: Part, stop: int | None = None, final: Callable[[Spec], Target] | None = None
+    ) -> Batch:
         """A loaded batch after the steps before `stop`, as `final` wants it or else as the next step does."""
         return self._run(batch, self.front, len(self.steps) if stop is None else stop, part, final)
 
-    def _run(self, batch: Batch, start: int, stop: int, part: Part | None, final: Callable[[Spec], Target] | None) -> Batch:
+    def _run(
+        self, batch: Batch, start: int, stop: int, part: Part | None, final: Callable[[Spec], Target] | None
+    ) -> Batch:
         target = None
         for index in range(start, stop):
             step, planar = self.steps[index], batch.spec.planar
@@ -131,7 +147,9 @@ class Pipeline:
         return batch.arranged(planar=False) if step.per == "pixel" else batch
 
     def _learn_in_hand(self, step: Step, batch: Batch, part: Part) -> Params:
-        groups = {"image": len(batch.values), "stack": part.stacks, "batch": part.mini_batches}[step.scope or ""]
+        groups = {"image": len(batch.values), "stack": part.stacks, "batch": part.mini_batches}[
+            step.scope or ""
+        ]
         return drive(step.learn(batch.spec), lambda measure: measure.summarise(batch, groups))
 
     def results(self, unit: Unit, work: Callable[[Part, Piece], R], stop: int | None = None) -> Iterator[R]:
@@ -158,12 +176,26 @@ class Pipeline:
 
     def learn_group(self, index: int, group: list[tuple[Unit, Part]]) -> Params:
         spec = self.plan(group[0][1].load().batch.spec, self.front, index)
-        return drive(self.steps[index].learn(spec), lambda measure: self._pooled(index, measure, group).parts["step"])
+        return drive(
+            self.steps[index].learn(spec), lambda measure: self._pooled(index, measure, group).parts["step"]
+        )
 
-    def summarise(self, index: int, measure: Measure, units: Sequence[Unit], beside: Callable[[Piece], Any] | None = None) -> Bundle:
-        """One pass of step `index` over units: a "census", the "step"'s summary and what is measured "beside"."""
+    def summarise(
+        self,
+        index: int,
+        measure: Measure,
+        units: Sequence[Unit],
+        beside: Callable[[Piece], Any] | None = None,
+    ) -> Bundle:
+        """One pass of step `index` over units: a "census", the "step"'s summary and what is measured
+        "beside".
+        """
         self.learn_groups(units, index)
-        groups = _mini_batches(units) if measure.close else [[(unit, part) for unit in units for part in unit.parts]]
+        groups = (
+            _mini_batches(units)
+            if measure.close
+            else [[(unit, part) for unit in units for part in unit.parts]]
+        )
         total = None
         for group in groups:
             bundle = self._pooled(index, measure, group, beside)
@@ -173,16 +205,27 @@ class Pipeline:
         assert total
         return total
 
-    def _pooled(self, index: int, measure: Measure, group: list[tuple[Unit, Part]], beside: Callable[[Piece], Any] | None = None) -> Bundle:
+    def _pooled(
+        self,
+        index: int,
+        measure: Measure,
+        group: list[tuple[Unit, Part]],
+        beside: Callable[[Piece], Any] | None = None,
+    ) -> Bundle:
         step = self.steps[index]
 
         def summarise(member: tuple[Unit, Part]) -> Bundle:
             unit, part = member
             piece = part.load()
             batch = self._entering(step, self.apply(piece.batch, part, index), None)
-            place = unit.sources[0].location + (f" page {part.first}" if part.first and not unit.layout else "")
+            place = unit.sources[0].location + (
+                f" page {part.first}" if part.first and not unit.layout else ""
+            )
             census = Census.of(step.traits(batch.spec), place, part.rows, step.name, step.per == "channel")
-            parts = {"census": census, "step": measure.summarise(batch, part.mini_batches if measure.close else 1)}
+            parts = {
+                "census": census,
+                "step": measure.summarise(batch, part.mini_batches if measure.close else 1),
+            }
             return Bundle(parts | {"beside": beside(piece)} if beside else parts)
 
         return functools.reduce(merged, pool.ordered(summarise, group, group[0][0].window))

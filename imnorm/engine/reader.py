@@ -7,10 +7,7 @@ import itertools
 import threading
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from imnorm.engine import layouts
 from imnorm.engine.masks import Masks
@@ -24,7 +21,7 @@ from imnorm.io.codecs import ImageFile, open_image, read_alike, sniff
 from imnorm.io.sources import ArrayRoot, Source
 from imnorm.kernels import pool
 from imnorm.kernels.jit import Array
-from imnorm.steps.batch import Batch, Spec
+from imnorm.steps.batch import Spec
 
 _ALIKE_BYTES = 1 << 20  # Small images decoded in one call.
 _FEWEST_JOINED = 4  # For fewer, copying files together costs more than it saves.
@@ -72,22 +69,28 @@ class Reader:
     like: Spec | None = None  # What a model expects.
     keeps_extras: bool = False  # Alpha and metadata will be written.
     cache: Cache | None = None
+    lone: Unit | None = None  # The only source, already decoded.
 
     def __post_init__(self) -> None:
-        self.masks = None if self.settings.mask is None else Masks(self.settings.mask, self.settings.max_pixels)
+        self.masks = (
+            None if self.settings.mask is None else Masks(self.settings.mask, self.settings.max_pixels)
+        )
         self.allowance = pool.Allowance(self.memory)
 
     def limit(self, memory: int, cache: Cache | None) -> None:
         self.memory, self.allowance, self.cache = memory, pool.Allowance(memory), cache
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "cache": None, "allowance": None}
+        return {**vars(self), "cache": None, "lone": None, "allowance": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, allowance=pool.Allowance(state["memory"]))
 
-    def units(self, chunk: Chunk) -> Generator[Unit | Unreadable]:
+    def units(self, chunk: Chunk) -> Generator[Unit | Unreadable, None, None]:
         """Each unit must be done with before the next is taken, since it holds part of the allowance."""
+        if self.lone:
+            yield self.lone
+            return
         key = (chunk.positions[0], len(chunk.positions))
         if self.cache and key in self.cache.chunks:
             for unit in self.cache.chunks[key]:
@@ -112,7 +115,9 @@ class Reader:
             return False
         with contextlib.suppress(*READ_ERRORS):  # The pass itself will meet the error, and report it.
             if self.cache.admit(0):
-                for part, piece in zip(unit.parts, pool.ordered(lambda part: part.load(), unit.parts, unit.window), strict=True):
+                for part, piece in zip(
+                    unit.parts, pool.ordered(lambda part: part.load(), unit.parts, unit.window), strict=True
+                ):
                     extras = (each.nbytes for each in (piece.alpha, piece.batch.mask) if each is not None)
                     if not self.cache.admit(piece.batch.values.nbytes + sum(extras) + 2048):
                         return False
@@ -122,7 +127,9 @@ class Reader:
 
     def _read(self, chunk: Chunk) -> Iterator[Unit | Unreadable]:
         at = 0
-        for (root, small), run in itertools.groupby(chunk.sources, lambda source: (source.root, _is_small_image(source))):
+        for (root, small), run in itertools.groupby(
+            chunk.sources, lambda source: (source.root, _is_small_image(source))
+        ):
             sources = list(run)
             try:
                 blobs: Sequence[Any] = root.read(sources) if small else [None] * len(sources)
@@ -131,10 +138,23 @@ class Reader:
             yield from self._decode(chunk.positions[at : at + len(sources)], sources, blobs)
             at += len(sources)
 
-    def _decode(self, positions: Sequence[int], sources: Sequence[Source], blobs: Sequence[Any]) -> Iterator[Unit | Unreadable]:
+    def _decode(
+        self, positions: Sequence[int], sources: Sequence[Source], blobs: Sequence[Any]
+    ) -> Iterator[Unit | Unreadable]:
         settings, at = self.settings, 0
-        plain = not (self.keeps_extras or self.masks or settings.bits or settings.nodata is not None or self.pipeline.front)
-        plain = plain and len(blobs) > 1 and settings.max_pixels >= _ALIKE_BYTES and all(type(blob) is bytes for blob in blobs)
+        plain = not (
+            self.keeps_extras
+            or self.masks
+            or settings.bits
+            or settings.nodata is not None
+            or self.pipeline.front
+        )
+        plain = (
+            plain
+            and len(blobs) > 1
+            and settings.max_pixels >= _ALIKE_BYTES
+            and all(type(blob) is bytes for blob in blobs)
+        )
         while at < len(sources):
             alike = read_alike(blobs, at, _ALIKE_BYTES) if plain else None
             if alike is not None:
@@ -150,16 +170,25 @@ class Reader:
                 yield unit
             at += 1
 
-    def _alike_units(self, alike: Array, positions: Sequence[int], sources: Sequence[Source], format: str) -> Iterator[Unit]:
+    def _alike_units(
+        self, alike: Array, positions: Sequence[int], sources: Sequence[Source], format: str
+    ) -> Iterator[Unit]:
         spec, most = spec_of(alike.shape[1:3], alike.shape[3], False, alike.dtype, None), len(alike)
         with contextlib.suppress(InputError):
             most = self.pipeline.rows_at_once(spec)
         for start in range(0, len(alike), most):
             run = slice(start, min(start + most, len(alike)))
             count = run.stop - start
-            yield Unit(positions[run], sources[run], [Part.holding(self._piece(alike[run], spec), count)], formats=[format] * count)
+            yield Unit(
+                positions[run],
+                sources[run],
+                [Part.holding(self._piece(alike[run], spec), count)],
+                formats=[format] * count,
+            )
 
-    def open(self, position: int, source: Source, blob: bytes | Exception | None, held: contextlib.ExitStack) -> Unit:
+    def open(
+        self, position: int, source: Source, blob: bytes | Exception | None, held: contextlib.ExitStack
+    ) -> Unit:
         """One file as a unit. Its memory and handles are given back when `held` closes."""
         if isinstance(blob, Exception):
             raise InputError(storage.cause(blob))
@@ -172,7 +201,9 @@ class Reader:
         held.callback(image.close)
         return self._image_unit(position, source, image, held)
 
-    def _image_unit(self, position: int, source: Source, image: ImageFile, held: contextlib.ExitStack) -> Unit:
+    def _image_unit(
+        self, position: int, source: Source, image: ImageFile, held: contextlib.ExitStack
+    ) -> Unit:
         nodata = image.nodata if self.settings.nodata is None else self.settings.nodata
         masks: dict[tuple[int, ...], Array] = {}
 
@@ -182,9 +213,17 @@ class Reader:
             if self.masks and spec.shape not in masks:
                 masks[spec.shape] = self.masks.of(source, image.pages, spec.shape)
             mask = masks[spec.shape][index:stop] if masks else None
-            return self._piece(pixels, spec, nodata, mask, alpha[None] if alpha is not None and self.keeps_extras else None)
+            return self._piece(
+                pixels, spec, nodata, mask, alpha[None] if alpha is not None and self.keeps_extras else None
+            )
 
-        unit = Unit([position], [source], cut_rows(image.pages, 1, self.pipeline.batch_size, load), False, nodata=nodata)
+        unit = Unit(
+            [position],
+            [source],
+            cut_rows(image.pages, 1, self.pipeline.batch_size, load),
+            False,
+            nodata=nodata,
+        )
         unit.formats = [image.format]
         unit.metadata = [image.metadata()] if self.keeps_extras else ()
         # The header does not tell the type, so bytes are taken for values, which errs on the safe side.
@@ -197,13 +236,18 @@ class Reader:
         floats = min(len(self.pipeline.steps), 2) + (nodata is not None) + 2 * bool(self.masks)
         return 3 + 4 * floats
 
-    def _array_unit(self, position: int, source: Source, array: ArrayFile | _InMemory, held: contextlib.ExitStack) -> Unit:
+    def _array_unit(
+        self, position: int, source: Source, array: ArrayFile | _InMemory, held: contextlib.ExitStack
+    ) -> Unit:
         settings = self.settings
         layout = layouts.choose(array.shape, settings.layout, self.hints, self.like)
         count, shape, channels = layouts.split(array.shape, layout)
         spec = spec_of(shape, channels if count else 0, layouts.is_planar(layout), array.dtype, settings.bits)
         if spec.size > 4 * settings.max_pixels or spec.size > channels * settings.max_pixels:
-            raise InputError(f"one sample holds {spec.size:,} values, past the limit; check --layout, or raise --max-pixels")
+            raise InputError(
+                f"one sample holds {spec.size:,} values, past the limit; check --layout, "
+                "or raise --max-pixels"
+            )
         mask = self.masks.of(source, count, shape) if self.masks else None
 
         def load(start: int, stop: int) -> Piece:
@@ -225,7 +269,14 @@ class Reader:
             unit.parts[0].hold(unit.parts[0].load())
             unit.loaded = True
 
-    def _piece(self, values: Array, spec: Spec, nodata: float | None = None, mask: Array | None = None, alpha: Array | None = None) -> Piece:
+    def _piece(
+        self,
+        values: Array,
+        spec: Spec,
+        nodata: float | None = None,
+        mask: Array | None = None,
+        alpha: Array | None = None,
+    ) -> Piece:
         return self.pipeline.prepared(as_batch(values, spec, nodata, mask, bool(self.settings.bits)), alpha)
 
     def _batched(self, units: Iterator[Unit | Unreadable]) -> Iterator[Unit | Unreadable]:

@@ -10,9 +10,23 @@ import numpy as np
 
 from imnorm.errors import InputError
 from imnorm.kernels.jit import Array
-from imnorm.steps.batch import FLOAT32, FLOAT64, KERNEL_TYPES, UINT8, UINT16, Batch, DType, Scale, Spec, Target
+from imnorm.steps.batch import (
+    FLOAT32,
+    FLOAT64,
+    KERNEL_TYPES,
+    UINT8,
+    UINT16,
+    Batch,
+    DType,
+    Scale,
+    Spec,
+    Target,
+)
 
-VIEWING_NOTICE = "values that an integer image cannot hold were stretched with minmax, for viewing only; .npy or TIFF keeps them"
+VIEWING_NOTICE = (
+    "values that an integer image cannot hold were stretched with minmax, for viewing only; "
+    ".npy or TIFF keeps them"
+)
 
 
 class Rendering(NamedTuple):
@@ -27,7 +41,11 @@ class Rendering(NamedTuple):
             dtype = FLOAT32
         if self.holds is None or self.holds(dtype) or self.dtype:
             return dtype
-        return UINT16 if spec.source.dtype.itemsize > 1 and spec.source.dtype.kind != "f" and self.holds(UINT16) else UINT8
+        return (
+            UINT16
+            if spec.source.dtype.itemsize > 1 and spec.source.dtype.kind != "f" and self.holds(UINT16)
+            else UINT8
+        )
 
     def target(self, spec: Spec) -> Target:
         """The last step writes the stored type itself where nothing else remains to be done."""
@@ -35,7 +53,13 @@ class Rendering(NamedTuple):
         if dtype.kind == "f":
             return Target(spec, dtype if dtype in KERNEL_TYPES else spec.work)
         own = spec.scale is not None and spec.scale.dtype == dtype
-        if spec.scale and own and dtype in KERNEL_TYPES and spec.source.dtype.kind != "f" and self.nodata is None:
+        if (
+            spec.scale
+            and own
+            and dtype in KERNEL_TYPES
+            and spec.source.dtype.kind != "f"
+            and self.nodata is None
+        ):
             return Target(spec, dtype, (0, spec.scale.top))
         return Target(spec, FLOAT64)
 
@@ -53,13 +77,20 @@ class Rendering(NamedTuple):
         exact = self._in_range(np.where(missing, np.nan, values), batch.spec, dtype, notices)
         limits = Scale.of(dtype)
         rounded = np.clip(np.rint(exact), limits.bottom, math.nextafter(limits.top + 1, 0) // 1)
-        if self.nodata is not None and float(self.nodata).is_integer() and limits.bottom <= self.nodata <= limits.top:
+        if (
+            self.nodata is not None
+            and float(self.nodata).is_integer()
+            and limits.bottom <= self.nodata <= limits.top
+        ):
             top = batch.spec.scale.top if batch.spec.scale and batch.spec.scale.dtype == dtype else limits.top
             upwards = (self.nodata == limits.bottom) | ((exact >= self.nodata) & (self.nodata < top))
             rounded += (rounded == self.nodata) * np.where(upwards, 1, -1)
             rounded[missing] = self.nodata
         elif missing.any():
-            raise InputError(f"it has missing values, which {dtype} cannot mark; give a --nodata that it holds, or keep floats")
+            raise InputError(
+                f"it has missing values, which {dtype} cannot mark; give a --nodata that it holds, "
+                "or keep floats"
+            )
         return rounded.astype(dtype)
 
     def _in_range(self, values: Array, spec: Spec, dtype: DType, notices: dict[str, None]) -> Array:
@@ -71,10 +102,14 @@ class Rendering(NamedTuple):
         fits = not ((scaled < limits.bottom - 0.5) | (scaled >= limits.top + 0.5)).any()
         if fits and (scale or self.holds is None):
             if scale and rescales:
-                notices[f"values from 0 to {scale.top} were scaled to 0 to {limits.top}, to be stored as {dtype}"] = None
+                notices[
+                    f"values from 0 to {scale.top} were scaled to 0 to {limits.top}, to be stored as {dtype}"
+                ] = None
             return scaled
         if self.holds is None:
-            raise InputError(f"the result does not fit {dtype}; end the recipe with minmax or clip, or drop --dtype")
+            raise InputError(
+                f"the result does not fit {dtype}; end the recipe with minmax or clip, or drop --dtype"
+            )
         notices[VIEWING_NOTICE] = None
         axes = tuple(range(1, values.ndim))
         low, high = (extreme.reduce(values, axes, keepdims=True) for extreme in (np.fmin, np.fmax))

@@ -4,7 +4,12 @@ from __future__ import annotations
 
 from typing import Any, Literal, NamedTuple
 
+from imnorm.errors import UsageError
+
 MAX_PIXELS = 10**9
+
+# n: samples; c or f: channels or features; d, h, w, l: space.
+LAYOUTS = ("hw", "hwc", "chw", "nf", "nhw", "ncl", "nlc", "nhwc", "nchw", "ncdhw", "ndhwc")
 
 
 class Reading(NamedTuple):
@@ -14,6 +19,13 @@ class Reading(NamedTuple):
     nodata: float | None = None
     mask: Any = None  # A file, a folder or an array.
     max_pixels: int = MAX_PIXELS
+
+    def checked(self) -> Reading:
+        if self.layout not in (None, "f", *LAYOUTS):
+            raise UsageError(f"the layout must be one of {', '.join(LAYOUTS)}, not {self.layout!r}")
+        if self.bits is not None and self.bits not in range(1, 65):
+            raise UsageError(f"bits must be a whole number from 1 to 64, not {self.bits!r}")
+        return self
 
 
 class Writing(NamedTuple):

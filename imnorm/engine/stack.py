@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import json
-import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -12,7 +11,7 @@ import numpy as np
 
 from imnorm.engine.census import Items
 from imnorm.engine.job import Job, Stopped
-from imnorm.engine.outputs import Output, commit
+from imnorm.engine.outputs import Output
 from imnorm.engine.passes import Tally
 from imnorm.engine.reader import Chunk
 from imnorm.engine.units import Unit
@@ -39,6 +38,7 @@ class Stack(Output):
     def __init__(self, writer: Writer, classes: Sequence[str] | None) -> None:
         super().__init__(writer)
         self.classes = classes
+        self._spills: list[str] = []
         self.staged = sinks.Staged(self.settings.output)
         stem = self.settings.output[: -len(".npy")]
         self.list_file = None if self.settings.output == storage.STANDARD else f"{stem}.files.jsonl"
@@ -49,13 +49,16 @@ class Stack(Output):
 
     def check(self, job: Job, inputs: Callable[[], Iterable[str | None]], identity: dict[str, Any]) -> None:
         if job.running.scheduler and not self.staged.is_local:
-            raise UsageError("workers can share a stacked .npy only on a common file system; give -o a path or a folder")
+            raise UsageError(
+                "workers can share a stacked .npy only on a common file system; give -o a path or a folder"
+            )
         if self.labels_file:
             if not self.list_file:
                 raise UsageError("--labels writes a file beside the stack; give -o a .npy file")
             self.classes = check_classes(job, self.classes)
 
     def begin(self, job: Job) -> Sequence[Chunk]:
+        chunks = super().begin(job)
         self._slot_rows = job.probe.samples
         self._first_name = job.probe.source.location
         spec = self.writer.pipeline.plan(job.probe.spec)
@@ -66,7 +69,7 @@ class Stack(Output):
         self._row_bytes = spec.size * dtype.itemsize
         with self.staged.create() as file:
             self._start = file.write(self._header(0))
-        return job.chunks()
+        return chunks
 
     def _header(self, rows: int) -> bytes:
         return npy_header((rows, *self._kind.values.shape[1:]), self._kind.values.dtype)
@@ -88,6 +91,7 @@ class Stack(Output):
                 spill = sinks.Staged(self.settings.output)
                 with spill.create() as file:
                     self._write_rows(unit, file, notices)
+                self._spills.append(spill.path)
                 runs.append(Run(first, count, unit.samples, spill.path))
         return Items(runs)
 
@@ -98,20 +102,31 @@ class Stack(Output):
 
     def end(self, job: Job, tally: Tally) -> int:
         if job.incomplete or not tally.summary:
-            raise Stopped(f"{self.settings.output} was not written, since inputs failed; fix them, or add --on-error skip")
-        runs: list[Run] = sorted(tally.summary.items)
+            raise Stopped(
+                f"{self.settings.output} was not written, since inputs failed; fix them, "
+                "or add --on-error skip"
+            )
+        runs: list[Run] = sorted(tally.summary.items, key=lambda run: run.position)
         rows = sum(run.rows for run in runs)
         if tally.failures or any(run.spill for run in runs):
             self.staged = self._gathered(runs, rows)
         else:
             with sinks.writing(self.settings.output), open(self.staged.path, "r+b") as file:
                 file.write(self._header(rows))
-        members = [(source, run.rows // run.files) for run in runs for source in job.sources[run.position : run.position + run.files]]
+        members = [
+            (source, run.rows // run.files)
+            for run in runs
+            for source in job.sources[run.position : run.position + run.files]
+        ]
         with contextlib.ExitStack() as unfinished:
             beside = [unfinished.enter_context(staged) for staged in self._describe(members)]
             # The stack comes last: where it exists, so do the files that describe it.
-            for staged in [self.staged, *beside] if self.settings.resume and storage.identity(self.settings.output) else [*beside, self.staged]:
-                commit(staged, self.settings)
+            for staged in (
+                [self.staged, *beside]
+                if self.settings.resume and storage.identity(self.settings.output)
+                else [*beside, self.staged]
+            ):
+                staged.commit(self.settings.overwrite, self.settings.resume)
         return len(members)
 
     def _gathered(self, runs: list[Run], rows: int) -> sinks.Staged:
@@ -135,7 +150,7 @@ class Stack(Output):
                         file.write(f'{{"source": {name}, "page": {page}}}\n'.encode())
             yield staged
         if self.labels_file and self.classes:
-            numbers = {name: number for number, name in enumerate(self.classes)}
+            numbers: dict[str | None, int] = {name: number for number, name in enumerate(self.classes)}
             labels = np.array([numbers[class_of(source)] for source, _ in members], np.int64)
             staged = sinks.Staged(self.labels_file)
             with staged.create() as file:
@@ -143,9 +158,10 @@ class Stack(Output):
                 file.write(npy_header(labels.shape, labels.dtype) + labels.tobytes())
             yield staged
 
-    def abandon(self) -> None:
+    def clean_up(self) -> None:
         self.staged.discard()
-        sinks.sweep(os.path.join(os.path.dirname(self.staged.path), os.path.basename(self.settings.output)) if self.staged.is_local else self.settings.output)
+        sinks.remove(self._spills)
+        sinks.sweep(self.settings.output)  # What a cluster's workers spilled.
 
 
 def class_of(source: Source) -> str | None:
@@ -164,8 +180,13 @@ def check_classes(job: Job, known: Sequence[str] | None) -> Sequence[str]:
     names = set(classes)
     for source in job.listing.sources:
         if class_of(source) is None:
-            raise UsageError(f"--labels needs every input in a class folder, and {source.location} is in none; move it")
+            raise UsageError(
+                f"--labels needs every input in a class folder, and {source.location} is in none; move it"
+            )
     for source in job.listing.sources:
         if class_of(source) not in names:
-            raise UsageError(f"{source.location} is in a class that the model does not know; its classes are: {listed(names)}")
+            raise UsageError(
+                f"{source.location} is in a class that the model does not know; "
+                f"its classes are: {listed(names)}"
+            )
     return classes

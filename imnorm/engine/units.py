@@ -70,10 +70,13 @@ class Unit:
         mask = None if batches[0].mask is None else np.concatenate([batch.mask for batch in batches])
         batch = Batch(np.concatenate([batch.values for batch in batches]), batches[0].spec, mask)
         positions, sources, formats, metadata = (
-            [each for unit in units for each in getattr(unit, name)] for name in ("positions", "sources", "formats", "metadata")
+            [each for unit in units for each in getattr(unit, name)]
+            for name in ("positions", "sources", "formats", "metadata")
         )
         part = Part.holding(Piece(batch, pieces[0].original), len(sources))
-        return cls(positions, sources, [part], True, None, units[0].layout, units[0].nodata, formats, metadata)
+        return cls(
+            positions, sources, [part], True, None, units[0].layout, units[0].nodata, formats, metadata
+        )
 
     @property
     def samples(self) -> int:
@@ -98,7 +101,17 @@ class Unit:
             part = Part.holding(Piece(own, original))
             part.known = self.parts[0].known
             units.append(
-                Unit(self.positions[one], self.sources[one], [part], True, None, self.layout, self.nodata, self.formats[one], self.metadata[one])
+                Unit(
+                    self.positions[one],
+                    self.sources[one],
+                    [part],
+                    True,
+                    None,
+                    self.layout,
+                    self.nodata,
+                    self.formats[one],
+                    self.metadata[one],
+                )
             )
         return units
 
@@ -122,7 +135,10 @@ def as_batch(values: Array, spec: Spec, nodata: float | None, mask: Array | None
         values = np.ascontiguousarray(values, stored if stored in KERNEL_TYPES else spec.work)
         values = values if values.flags.aligned else values.copy()
     if checks_top and stored.kind != "f" and (highest := np.fmax.reduce(values, axis=None)) > spec.source.top:
-        raise InputError(f"it holds the value {highest:.0f}, above the top of {spec.source.top} that --bits gives; raise --bits")
+        raise InputError(
+            f"it holds the value {highest:.0f}, above the top of {spec.source.top} that --bits gives; "
+            "raise --bits"
+        )
     return Batch(values.reshape(-1, *spec.sample_shape), spec, mask)
 
 
@@ -135,5 +151,9 @@ def cut_rows(count: int, most: int, batch_size: int | None, load: Callable[[int,
     for begin, end in [(at, min(at + span, even)) for at in range(0, even, span)] + [(even, count)]:
         for start in range(begin, end, most):
             stop = min(start + most, end)
-            parts.append(Part(partial(load, start, stop), stop - start, start, 1, begin, max((stop - start) // size, 1)))
+            parts.append(
+                Part(
+                    partial(load, start, stop), stop - start, start, 1, begin, max((stop - start) // size, 1)
+                )
+            )
     return parts

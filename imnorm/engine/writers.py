@@ -24,6 +24,8 @@ from imnorm.steps.batch import FLOAT64, Batch, Scale, Spec, Target
 
 # Writes one output file, given the open file.
 Encoder = Callable[[BinaryIO], None]
+# A source's files: the page number, if it needs a file for each, and the encoder.
+Files = Iterator[tuple[int | None, Encoder]]
 
 
 class Result(NamedTuple):
@@ -59,9 +61,15 @@ class Writer:
             batch = self.pipeline.apply(piece.batch, part, final=rendering.target)
             result = Result(rendering.finish(batch, notices), batch.spec, piece.original)
             if format == "npy":
-                return result.arranged(self.settings.out_layout == "nchw") if self.settings.out_layout else result
+                return (
+                    result.arranged(self.settings.out_layout == "nchw")
+                    if self.settings.out_layout
+                    else result
+                )
             if len(batch.spec.shape) != 2:
-                raise InputError(f"the result has no rows and columns, so it cannot be {format}; use --format npy")
+                raise InputError(
+                    f"the result has no rows and columns, so it cannot be {format}; use --format npy"
+                )
             return result.arranged(planar=False)._replace(alpha=self._alpha(piece, result.values.dtype))
 
         return self.pipeline.results(unit, finish)
@@ -77,8 +85,7 @@ class Writer:
                 alpha = step.apply(batch, {}, Target(step.plan(spec), FLOAT64)).values[..., 0]
         return convert_alpha(alpha, Scale.of(piece.alpha.dtype).top, dtype)
 
-    def files(self, unit: Unit, row: int, format: str, results: Iterator[Result]) -> Iterator[tuple[int | None, Encoder]]:
-        """The page number, if the source needs a file for each, and the encoder of each of its files."""
+    def files(self, unit: Unit, row: int, format: str, results: Iterator[Result]) -> Files:
         count = unit.samples // len(unit.sources)
         if format == "npy":
             yield None, partial(self._write_array, unit, count, results)
@@ -104,7 +111,9 @@ class Writer:
                 raise InputError(f"one array cannot hold its pages: {difference}, or use --format tiff")
             file.write(result.values.data)
 
-    def _write_image(self, unit: Unit, row: int, format: str, count: int, results: Iterator[Result], file: BinaryIO) -> None:
+    def _write_image(
+        self, unit: Unit, row: int, format: str, count: int, results: Iterator[Result], file: BinaryIO
+    ) -> None:
         first, settings = next(results), self.settings
         metadata = unit.metadata[row] if unit.metadata else codecs.Metadata()
         metadata = (metadata.stripped() if settings.strip else metadata).after(
@@ -112,8 +121,13 @@ class Writer:
             recoloured=first.spec.scale is None or first.spec.channels != first.original.channels,
             nodata=self.rendering(unit, format).declared_nodata(first.values.dtype),
         )
-        pages = (codecs.Page(each.values[0], None if each.alpha is None else each.alpha[0]) for each in itertools.chain([first], results))
-        codecs.write_image(file, format, pages, count, metadata, codecs.Encoding(settings.quality, settings.compression))
+        pages = (
+            codecs.Page(each.values[0], None if each.alpha is None else each.alpha[0])
+            for each in itertools.chain([first], results)
+        )
+        codecs.write_image(
+            file, format, pages, count, metadata, codecs.Encoding(settings.quality, settings.compression)
+        )
 
 
 def differs(first: Result, other: Result, first_name: str, other_name: str) -> str | None:
@@ -121,9 +135,15 @@ def differs(first: Result, other: Result, first_name: str, other_name: str) -> s
     for trait in ("shape", "channels", "top"):
         one, two = getattr(first.spec, trait), getattr(other.spec, trait)
         if one != two:
-            return f"{first_name} gives {describe_trait(trait, one)} and {other_name} gives {describe_trait(trait, two)}; {FIXES[trait]}"
+            return (
+                f"{first_name} gives {describe_trait(trait, one)} and {other_name} gives "
+                f"{describe_trait(trait, two)}; {FIXES[trait]}"
+            )
     if first.values.dtype != other.values.dtype:
-        return f"{first_name} gives {first.values.dtype} and {other_name} gives {other.values.dtype}; give --dtype"
+        return (
+            f"{first_name} gives {first.values.dtype} and {other_name} gives {other.values.dtype}; "
+            "give --dtype"
+        )
     if first.spec.planar != other.spec.planar:
         return f"{first_name} and {other_name} order their axes differently; give --out-layout"
     return None

@@ -16,7 +16,15 @@ from typing import Any, BinaryIO, NamedTuple
 from imnorm.errors import InputError
 from imnorm.io.sources import Root, Source
 
-_DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, UnicodeError)
+_DAMAGE = (
+    tarfile.TarError,
+    zipfile.BadZipFile,
+    zlib.error,
+    lzma.LZMAError,
+    EOFError,
+    RuntimeError,
+    UnicodeError,
+)
 
 # Each thread keeps its last archive open, so that a compressed tar is read forwards, once.
 _last = threading.local()
@@ -94,7 +102,11 @@ class Tar(Archive):
 
     def _list(self, file: BinaryIO) -> list[Member]:
         archive = self._open(file)
-        found = [Member(safe_name(each.name), each.size, each.offset_data) for each in archive if each.isreg() and not each.issparse()]
+        found = [
+            Member(safe_name(each.name), each.size, each.offset_data)
+            for each in archive
+            if each.isreg() and not each.issparse()
+        ]
         # `tarfile` takes a cut or damaged header for the end of the archive.
         if self._read(archive, archive.offset, tarfile.BLOCKSIZE).strip(b"\0"):
             raise tarfile.ReadError("a bad header")
@@ -114,7 +126,11 @@ class Zip(Archive):
 
     def _list(self, file: BinaryIO) -> list[Member]:
         entries = enumerate(self._open(file).infolist())
-        found = [Member(safe_name(each.filename), each.file_size, index) for index, each in entries if not each.filename.endswith("/")]
+        found = [
+            Member(safe_name(each.filename), each.file_size, index)
+            for index, each in entries
+            if not each.filename.endswith("/")
+        ]
         return sorted(found, key=lambda member: member.name.split("/"))
 
     def _read(self, archive: Any, place: int, size: int) -> bytes:

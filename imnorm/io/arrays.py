@@ -30,12 +30,16 @@ _SAFETENSORS_TYPES = {
 class ArrayFile:
     """One stored array. `rows` may be called from several threads."""
 
-    def __init__(self, file: IO[bytes], shape: tuple[int, ...], dtype: np.dtype[Any], fortran: bool = False) -> None:
+    def __init__(
+        self, file: IO[bytes], shape: tuple[int, ...], dtype: np.dtype[Any], fortran: bool = False
+    ) -> None:
         """`file` is at the first value."""
         self.shape, self.dtype, self._stored = shape, dtype, dtype
         self.nbytes = math.prod(shape) * dtype.itemsize
         if min(shape, default=0) < 0 or self.nbytes > MOST_BYTES:
-            raise InputError(f"the header claims shape {shape}, past the limit of 1 TiB an array; split the file")
+            raise InputError(
+                f"the header claims shape {shape}, past the limit of 1 TiB an array; split the file"
+            )
         self._fortran = fortran and len(shape) > 1
         self._data = b""
         self._file: IO[bytes] | None = None
@@ -47,11 +51,15 @@ class ArrayFile:
             held = os.fstat(file.fileno()).st_size - self._offset
         else:
             self._file, self._offset = _temporary_file(), 0
-            while (held := self._file.tell()) < self.nbytes and (block := file.read(min(1 << 20, self.nbytes - held))):
+            while (held := self._file.tell()) < self.nbytes and (
+                block := file.read(min(1 << 20, self.nbytes - held))
+            ):
                 self._file.write(block)
             self._file.flush()
         if held < self.nbytes:
-            raise InputError(f"the array is truncated: {held:,} of {self.nbytes:,} bytes are there; save or fetch it again")
+            raise InputError(
+                f"the array is truncated: {held:,} of {self.nbytes:,} bytes are there; save or fetch it again"
+            )
         if self._fortran and self._file:
             self._gather_rows(self._file)
 
@@ -62,13 +70,17 @@ class ArrayFile:
     def rows(self, start: int, stop: int) -> Array:
         """A run along the first axis. It may be strided, read-only or byte-swapped."""
         if self._file is None:
-            whole = np.frombuffer(self._data, self._stored).reshape(self.shape, order="F" if self._fortran else "C")
+            whole = np.frombuffer(self._data, self._stored).reshape(
+                self.shape, order="F" if self._fortran else "C"
+            )
             return whole[start:stop] if self.shape else whole
         row = self.nbytes // self.shape[0]
         begin = self._offset + start * row
         skipped = begin % mmap.ALLOCATIONGRANULARITY
         flags = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
-        mapped = mmap.mmap(self._file.fileno(), skipped + (stop - start) * row, flags, mmap.PROT_READ, offset=begin - skipped)
+        mapped = mmap.mmap(
+            self._file.fileno(), skipped + (stop - start) * row, flags, mmap.PROT_READ, offset=begin - skipped
+        )
         values = np.frombuffer(mapped, self._stored, offset=skipped)
         if self._fortran:
             return values.reshape(-1, *self.shape[:0:-1]).transpose(0, *range(len(self.shape) - 1, 0, -1))
@@ -86,8 +98,14 @@ class ArrayFile:
             height = min(_TILE, count - first)
             width = _TILE * _TILE // height
             for column in range(0, length, width):
-                places = range(self._offset + (column * count + first) * size, self._offset + self.nbytes, count * size)[:width]
-                runs = [(places[0], len(places) * count)] if height == count else [(place, height) for place in places]
+                places = range(
+                    self._offset + (column * count + first) * size, self._offset + self.nbytes, count * size
+                )[:width]
+                runs = (
+                    [(places[0], len(places) * count)]
+                    if height == count
+                    else [(place, height) for place in places]
+                )
                 data = b"".join(os.pread(source.fileno(), values * size, place) for place, values in runs)
                 for row, values in enumerate(np.frombuffer(data, self._stored).reshape(-1, height).T, first):
                     self._file.seek((row * length + column) * size)
@@ -123,7 +141,11 @@ class Tensors(Mapping[str, Array]):
                 import zipfile
 
                 self._zip = zipfile.ZipFile(file)
-                self._index = {each.filename[:-4]: each for each in self._zip.infolist() if each.filename.endswith(".npy")}
+                self._index = {
+                    each.filename[:-4]: each
+                    for each in self._zip.infolist()
+                    if each.filename.endswith(".npy")
+                }
                 if any(name.endswith(".pkl") for name in self._zip.namelist()):
                     raise InputError(_PICKLE)
             elif head[8:] == b"{" and (length := int.from_bytes(head[:8], "little")) <= _MOST_HEADER_BYTES:
@@ -132,7 +154,10 @@ class Tensors(Mapping[str, Array]):
             elif head.startswith(b"\x80"):
                 raise InputError(_PICKLE)
             else:
-                raise InputError(f"it is {'not a .npy, .npz or .safetensors file' if head else 'empty'}; save or fetch it again")
+                raise InputError(
+                    f"it is {'not a .npy, .npz or .safetensors file' if head else 'empty'}; "
+                    "save or fetch it again"
+                )
 
     def open(self, key: str | None, text: bool = False) -> ArrayFile:
         if "" in self._index or (key is None and len(self._index) == 1):
@@ -159,7 +184,11 @@ class Tensors(Mapping[str, Array]):
             raise InputError(f"its values are of type {entry['dtype']}; save them as F16, BF16, F32 or F64")
         (begin, end), dtype = entry["data_offsets"], np.dtype(_SAFETENSORS_TYPES[entry["dtype"]])
         shape = tuple(entry["shape"])
-        if any(type(each) is not int for each in (begin, *shape)) or begin < 0 or end - begin != math.prod(shape) * dtype.itemsize:
+        if (
+            any(type(each) is not int for each in (begin, *shape))
+            or begin < 0
+            or end - begin != math.prod(shape) * dtype.itemsize
+        ):
             raise ValueError("a tensor's shape and offsets disagree")
         self._file.seek(self._start + begin)
         return (_BrainFloats if entry["dtype"] == "BF16" else ArrayFile)(self._file, shape, dtype)
@@ -188,16 +217,36 @@ def npy_header(shape: tuple[int, ...], dtype: np.dtype[Any]) -> bytes:
     return b"\x93NUMPY\1\0" + length.to_bytes(2, "little") + fields.ljust(length - 1).encode() + b"\n"
 
 
-def check_numbers(dtype: np.dtype[Any]) -> None:
+def as_numbers(values: Any) -> Array:
+    """A caller's array, without a copy. The masked values of a masked array become NaN."""
+    if isinstance(values, str | os.PathLike):
+        raise InputError(f"expected an array, not the path {values}; the command line works on files")
+    if (
+        isinstance(values, np.ndarray)
+        and getattr(values, "mask", None) is not None
+        and np.ma.is_masked(values)
+    ):
+        values = np.where(np.ma.getmask(values), np.float32("nan"), values.data)
+    array = np.asarray(values)
+    check_numbers(array.dtype)
+    return array
+
+
+def check_numbers(dtype: np.dtype[Any]) -> np.dtype[Any]:
     if dtype.hasobject:
         raise InputError("it holds Python objects, which are never unpickled; save plain numbers instead")
     if dtype.kind not in "buif" or dtype.itemsize > 8:
-        raise InputError(f"its values are of type {dtype}; convert them to integers or floats of at most 64 bits")
+        raise InputError(
+            f"its values are of type {dtype}; convert them to integers or floats of at most 64 bits"
+        )
+    return dtype
 
 
 def _read_npy(file: IO[bytes], text: bool) -> ArrayFile:
     first = np.lib.format.read_magic(file)[0] == 1
-    shape, fortran, dtype = (np.lib.format.read_array_header_1_0 if first else np.lib.format.read_array_header_2_0)(file)
+    shape, fortran, dtype = (
+        np.lib.format.read_array_header_1_0 if first else np.lib.format.read_array_header_2_0
+    )(file)
     if not (text and dtype.kind == "U" and dtype.itemsize):
         check_numbers(dtype)
     return ArrayFile(file, shape, dtype, fortran)

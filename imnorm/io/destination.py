@@ -28,7 +28,9 @@ class Destination:
         return base in self._entries(folder)
 
     def identity(self, name: str) -> object:
-        return storage.url_identity(self.prefix + name) if self.remote else storage.identity(self.prefix + name)
+        return (
+            storage.url_identity(self.prefix + name) if self.remote else storage.identity(self.prefix + name)
+        )
 
     def version(self, name: str) -> str:
         """A mark that changes when the file is written again."""
@@ -44,7 +46,13 @@ class Destination:
         littered = {
             folder: found
             for folder, entries in self._folders.items()
-            if (found := [entry for entry in entries if entry.startswith(sinks.TEMPORARY_PREFIX) and entry.endswith(".tmp")])
+            if (
+                found := [
+                    entry
+                    for entry in entries
+                    if entry.startswith(sinks.TEMPORARY_PREFIX) and entry.endswith(".tmp")
+                ]
+            )
         }
         tags: dict[str, set[str]] = {folder: set() for folder in littered}
         for name in names if littered else ():
@@ -52,15 +60,23 @@ class Destination:
             if folder in tags:
                 tags[folder].add(sinks.temporary_tag(base))
         for folder, found in littered.items():
-            sinks.remove(os.path.join(self.prefix, folder, each) for each in found if sinks.is_leftover(each, tags[folder]))
+            sinks.remove(
+                os.path.join(self.prefix, folder, each)
+                for each in found
+                if sinks.is_leftover(each, tags[folder])
+            )
 
     def _entries(self, folder: str) -> set[str]:
         if folder not in self._folders:
             above, _, base = folder.rpartition("/")
             path = self.prefix + folder
             present = (not folder or base in self._entries(above)) and os.path.isdir(path)
-            if present and not os.path.join(os.path.realpath(path), "").startswith(os.path.join(os.path.realpath(self.prefix), "")):
-                raise UsageError(f"{path} is a link that leads out of the output folder; remove it or choose another -o")
+            if present and not os.path.join(os.path.realpath(path), "").startswith(
+                os.path.join(os.path.realpath(self.prefix), "")
+            ):
+                raise UsageError(
+                    f"{path} is a link that leads out of the output folder; remove it or choose another -o"
+                )
             with storage.naming(path, UsageError):
                 self._folders[folder] = set(os.listdir(path)) if present else set()
         return self._folders[folder]

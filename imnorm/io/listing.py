@@ -11,11 +11,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import numpy as np
-
 from imnorm.errors import InputError, UsageError
 from imnorm.io import storage
-from imnorm.io.arrays import check_numbers
+from imnorm.io.arrays import as_numbers
 from imnorm.io.codecs import FOREIGN_SUFFIXES, FORMAT_OF_SUFFIX, SUFFIX_OF_FORMAT, sniff
 from imnorm.io.sources import ARRAY_SUFFIXES, ArrayRoot, BytesRoot, RemoteRoot, Root, Source, suffix_of
 
@@ -24,7 +22,9 @@ _ARCHIVE_ENDINGS = (*TAR_ENDINGS, ".zip")
 _PICTURE_SUFFIXES = frozenset(FORMAT_OF_SUFFIX) | FOREIGN_SUFFIXES
 _INPUT_SUFFIXES = _PICTURE_SUFFIXES | ARRAY_SUFFIXES
 # Not worth opening to see whether they hide a picture.
-_TEXT_SUFFIXES = frozenset({".txt", ".json", ".jsonl", ".xml", ".csv", ".tsv", ".md", ".yaml", ".yml", ".cls", ".py"})
+_TEXT_SUFFIXES = frozenset(
+    {".txt", ".json", ".jsonl", ".xml", ".csv", ".tsv", ".md", ".yaml", ".yml", ".cls", ".py"}
+)
 _REPORT_EVERY = 4096
 
 
@@ -39,11 +39,15 @@ class Listing:
     skipped: int = 0
     failures: list[Failure] = field(default_factory=list)
     classes: set[str] = field(default_factory=set)  # Top-level folders, empty ones too.
+    passed_over: bool = False  # The output folder lies within the input.
     one_file: bool = False  # A single file was named, not a collection that happens to hold one.
 
 
 def find_sources(
-    names: Sequence[str], listed: Sequence[str] = (), excluded: Iterable[str] = (), found: Callable[[int], None] | None = None
+    names: Sequence[str],
+    listed: Sequence[str] = (),
+    excluded: Iterable[str] = (),
+    found: Callable[[int], None] | None = None,
 ) -> Listing:
     """`names` are arguments; `listed` are the lines of a file list; `excluded` folders are not entered."""
     finder = _Finder(excluded, found, lone=len(names) == 1 and not listed)
@@ -62,9 +66,15 @@ def read_file_list(location: str, nul_separated: bool) -> list[str]:
         if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             raise UsageError("the file list is UTF-16; save it as UTF-8")
         if b"\0" in data and not nul_separated:
-            raise UsageError("the file list holds NUL bytes; add -0 if they separate the names, or save it as UTF-8")
+            raise UsageError(
+                "the file list holds NUL bytes; add -0 if they separate the names, or save it as UTF-8"
+            )
     data = data.removeprefix(codecs.BOM_UTF8)
-    return [os.fsdecode(name) for name in (data.split(b"\0") if nul_separated else data.splitlines()) if name.strip()]
+    return [
+        os.fsdecode(name)
+        for name in (data.split(b"\0") if nul_separated else data.splitlines())
+        if name.strip()
+    ]
 
 
 class _Finder:
@@ -87,7 +97,9 @@ class _Finder:
             self._walk(Root(os.path.join(location, "")), "", {(status.st_dev, status.st_ino)})
         elif stat.S_ISREG(status.st_mode):
             name = os.path.basename(location)
-            self._add_named(Source(Root(location.removesuffix(name)), name, status.st_size, status.st_mtime_ns))
+            self._add_named(
+                Source(Root(location.removesuffix(name)), name, status.st_size, status.st_mtime_ns)
+            )
         else:
             with open(location, "rb") as pipe:
                 self._add_stream(location, os.path.basename(location), pipe.read())
@@ -95,8 +107,10 @@ class _Finder:
 
     def add_listed(self, lines: Sequence[str]) -> None:
         """Names are taken relative to the deepest folder that holds them all."""
-        paths = [line if storage.is_url(line) else os.path.abspath(line) for line in map(storage.normal, lines)]
-        shared = os.path.commonprefix(paths)
+        paths = [
+            line if storage.is_url(line) else os.path.abspath(line) for line in map(storage.normal, lines)
+        ]
+        shared = os.path.commonprefix(paths)  # noqa: RUF071  (URLs too; it is cut at a slash below.)
         prefix = shared[: shared.rfind("/") + 1]
         remote = any(map(storage.is_url, paths))
         if remote and (not storage.is_url(prefix) or prefix.endswith("://")):
@@ -111,9 +125,15 @@ class _Finder:
                 if status and not stat.S_ISREG(status.st_mode):
                     self.listing.skipped += 1
                 else:
-                    self._consider(Source(root, name, *((status.st_size, status.st_mtime_ns) if status else objects[name])))
+                    self._consider(
+                        Source(
+                            root, name, *((status.st_size, status.st_mtime_ns) if status else objects[name])
+                        )
+                    )
             except (KeyError, FileNotFoundError):
-                self.listing.failures.append(Failure(line, "no such file; a list has one bare path on each line"))
+                self.listing.failures.append(
+                    Failure(line, "no such file; a list has one bare path on each line")
+                )
             except OSError as error:
                 self.listing.failures.append(Failure(line, storage.cause(error)))
         self._open_archives(only_if_none_since=len(self.listing.sources))
@@ -121,8 +141,12 @@ class _Finder:
     def _add_stream(self, label: str, name: str, data: bytes) -> None:
         kinds = {b"\x93NUMPY": ".npy", b"PK\x03\x04": ".npz"}
         suffix = next((kind for magic, kind in kinds.items() if data.startswith(magic)), None)
-        suffix = suffix or SUFFIX_OF_FORMAT.get(sniff(data[:32]) or "", ".safetensors" if data[8:9] == b"{" else "")
-        self._add_named(Source(BytesRoot(label, data), name.removesuffix(suffix) + suffix, len(data), zlib.crc32(data)))
+        suffix = suffix or SUFFIX_OF_FORMAT.get(
+            sniff(data[:32]) or "", ".safetensors" if data[8:9] == b"{" else ""
+        )
+        self._add_named(
+            Source(BytesRoot(label, data), name.removesuffix(suffix) + suffix, len(data), zlib.crc32(data))
+        )
 
     def _add_named(self, source: Source) -> None:
         if source.name.lower().endswith(_ARCHIVE_ENDINGS):
@@ -136,7 +160,9 @@ class _Finder:
             files, path = storage.filesystem(url)
             if not url.endswith("/") and files.isfile(path):
                 name = url.rpartition("/")[2]
-                self._add_named(Source(RemoteRoot(url.removesuffix(name)), name, *storage.remote_stamp(files.info(path))))
+                self._add_named(
+                    Source(RemoteRoot(url.removesuffix(name)), name, *storage.remote_stamp(files.info(path)))
+                )
                 return
         root = RemoteRoot(url.rstrip("/") + "/")
         objects = storage.remote_files(url)
@@ -165,7 +191,9 @@ class _Finder:
             if status and stat.S_ISREG(status.st_mode):
                 self._consider(Source(root, name, status.st_size, status.st_mtime_ns))
             elif status and stat.S_ISDIR(status.st_mode):
-                if (identity := (status.st_dev, status.st_ino)) not in above and identity not in self.excluded:
+                if (identity := (status.st_dev, status.st_ino)) in self.excluded:
+                    self.listing.passed_over = True
+                elif identity not in above:
                     if not folder:
                         self.listing.classes.add(name)
                     self._walk(root, name + "/", above | {identity})
@@ -212,7 +240,9 @@ class _Finder:
             member for member in visible if suffix_of(member.name) in ARRAY_SUFFIXES
         ]
         self.listing.skipped += len(members) - len(inputs)
-        self.listing.sources += (Source(root, root.prefix + each.name, each.size, file.stamp, each.place) for each in inputs)
+        self.listing.sources += (
+            Source(root, root.prefix + each.name, each.size, file.stamp, each.place) for each in inputs
+        )
         if self.found:
             self.found(len(self.listing.sources))
 
@@ -233,6 +263,5 @@ def _looks_like_picture(source: Source) -> bool:
 
 def array_listing(array: object) -> Listing:
     """A Python caller's array as the only source."""
-    values = np.asarray(array)
-    check_numbers(values.dtype)
+    values = as_numbers(array)
     return Listing([Source(ArrayRoot(values), "array.npy", values.nbytes, 0)], one_file=True)

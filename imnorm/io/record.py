@@ -36,8 +36,13 @@ def read_record(location: str) -> Record:
         try:
             header = json.loads(file.readline())
             if header["version"] > VERSION:
-                raise UsageError("a newer imnorm wrote this resume record; upgrade, or start again with --overwrite")
-            return Record(dict(header["job"]), {entry.output: entry for entry in (Entry(*json.loads(line)) for line in file)})
+                raise UsageError(
+                    "a newer imnorm wrote this resume record; upgrade, or start again with --overwrite"
+                )
+            return Record(
+                dict(header["job"]),
+                {entry.output: entry for entry in (Entry(*json.loads(line)) for line in file)},
+            )
         except UsageError:
             raise
         except (ValueError, TypeError, KeyError) as error:
@@ -50,4 +55,6 @@ def write_record(location: str, job: dict[str, Any], entries: Iterable[Entry]) -
         file.write(encode({"version": VERSION, "job": job}).encode() + b"\n")
         for output, size, stamp, replaces in entries:
             rest = f",{encode(replaces)}" if replaces else ""
-            file.write(f"[{encode(output)},{size},{stamp if type(stamp) is int else encode(stamp)}{rest}]\n".encode())
+            file.write(
+                f"[{encode(output)},{size},{stamp if type(stamp) is int else encode(stamp)}{rest}]\n".encode()
+            )

@@ -34,7 +34,11 @@ class ShardWriter:
         if compression := _COMPRESSIONS.get(location.rpartition(".")[2].lower()):
             module = __import__(compression)
             # A gzip header would otherwise hold the time and the temporary name.
-            packer = module.GzipFile("", "wb", 1, file, mtime=0) if compression == "gzip" else module.open(file, "wb")
+            packer = (
+                module.GzipFile("", "wb", 1, file, mtime=0)
+                if compression == "gzip"
+                else module.open(file, "wb")
+            )
             file = self._stack.enter_context(packer)
         self._tar = self._stack.enter_context(tarfile.open(fileobj=file, mode="w"))  # noqa: SIM115
 

@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
-from imnorm.errors import OutputError, UsageError
+from imnorm.errors import OutputError, RefusedError, UsageError
 from imnorm.io import storage
 
 TEMPORARY_PREFIX = ".imnorm-"
@@ -40,6 +40,12 @@ class Staged:
             folder = tempfile.gettempdir()
         self.path = os.path.join(folder, f"{temporary_tag(name)}{os.urandom(6).hex()}.tmp")
 
+    def __enter__(self) -> Staged:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.discard()
+
     @contextlib.contextmanager
     def create(self) -> Iterator[BinaryIO]:
         _unfinished.add(self.path)
@@ -58,10 +64,18 @@ class Staged:
             self.discard()
             raise
 
-    def commit(self, overwrite: bool) -> None:
+    def commit(self, overwrite: bool, resume: bool = False) -> None:
+        """With `resume`, a file that is there already must be just what was made again."""
         try:
             with writing(self.location):
-                if self.is_local:
+                if (
+                    resume
+                    and not overwrite
+                    and self.location != storage.STANDARD
+                    and storage.identity(self.location)
+                ):
+                    self._refuse_difference()
+                elif self.is_local:
                     self._rename(overwrite)
                 elif self.location == storage.STANDARD:
                     with open(self.path, "rb") as file:
@@ -74,6 +88,15 @@ class Staged:
         finally:
             if self.path in _unfinished or not self.is_local:
                 self.discard()
+
+    def _refuse_difference(self) -> None:
+        with open(self.path, "rb") as new, storage.open_file(self.location) as old:
+            while (block := new.read(1 << 20)) == old.read(1 << 20):
+                if not block:
+                    return
+        raise RefusedError(
+            f"{self.location} came from another recipe, model or input; add --overwrite to replace it"
+        )
 
     def _rename(self, overwrite: bool) -> None:
         if not overwrite and os.access(self.location, os.F_OK):
@@ -91,7 +114,9 @@ class Staged:
 
 
 @contextlib.contextmanager
-def whole_file(location: str, overwrite: bool, durable: bool = False) -> Iterator[BinaryIO]:
+def whole_file(
+    location: str, overwrite: bool, resume: bool = False, durable: bool = False
+) -> Iterator[BinaryIO]:
     """Write one output. `durable` also has it on the disk before it takes its name."""
     staged = Staged(location)
     with staged.create() as file:
@@ -99,7 +124,7 @@ def whole_file(location: str, overwrite: bool, durable: bool = False) -> Iterato
         if durable:
             file.flush()
             os.fsync(file.fileno())
-    staged.commit(overwrite)
+    staged.commit(overwrite, resume)
 
 
 @contextlib.contextmanager
@@ -126,8 +151,11 @@ def sweep(location: str) -> None:
     """Remove what a killed run left of one output."""
     if location != storage.STANDARD and not storage.is_url(location):
         folder, name = os.path.split(location)
+        tags = {temporary_tag(name)}
         with contextlib.suppress(OSError):
-            remove(os.path.join(folder, each) for each in os.listdir(folder or ".") if is_leftover(each, {temporary_tag(name)}))
+            remove(
+                os.path.join(folder, each) for each in os.listdir(folder or ".") if is_leftover(each, tags)
+            )
 
 
 def remove(paths: Iterable[str]) -> None:
@@ -176,7 +204,9 @@ def refuse_inputs(existing: dict[object, str], inputs: Iterable[str | None]) -> 
     for location in inputs if existing else ():
         if location and location != last:
             last = location
-            identity = storage.url_identity(location) if storage.is_url(location) else storage.identity(location)
+            identity = (
+                storage.url_identity(location) if storage.is_url(location) else storage.identity(location)
+            )
             if identity in existing:
                 raise UsageError(
                     f"the output {existing[identity]} is the same file as the input {location}, "

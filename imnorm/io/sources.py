@@ -33,6 +33,11 @@ class Source(NamedTuple):
         return self.root.holds_array(self)
 
 
+def stored_as(source: Source) -> Source:
+    """The file whose result holds this source's: its tar, or itself."""
+    return source.root.file if source.root.is_shard else source
+
+
 def in_one_shard(earlier: Source, later: Source) -> bool:
     return earlier.root is later.root and later.root.is_shard
 
@@ -41,6 +46,7 @@ class Root:
     """Files below a local folder."""
 
     is_shard = False  # A tar, whose results are written as a tar.
+    file: Source  # For an archive.
 
     def __init__(self, prefix: str) -> None:
         self.prefix = prefix
@@ -88,7 +94,9 @@ class RemoteRoot(Root):
         paths = [f"{folder.rstrip('/')}/{source.name}" for source in sources]
         bounds = {"batch_size": 16} if files.async_impl else {}
         with storage.remote_errors():
-            return files.cat_ranges(paths, [None] * len(paths), [None] * len(paths), on_error="return", **bounds)
+            return files.cat_ranges(
+                paths, [None] * len(paths), [None] * len(paths), on_error="return", **bounds
+            )
 
 
 class BytesRoot(Root):

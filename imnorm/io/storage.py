@@ -56,7 +56,9 @@ def open_file(location: str) -> BinaryIO:
 
 
 def remote_stamp(info: dict[str, Any]) -> Stamp:
-    return info["size"] or 0, " ".join(str(info[key]) for key in ("ETag", "LastModified", "mtime", "created") if key in info)
+    return info["size"] or 0, " ".join(
+        str(info[key]) for key in ("ETag", "LastModified", "mtime", "created") if key in info
+    )
 
 
 def remote_files(url: str) -> dict[str, Stamp]:
@@ -65,7 +67,11 @@ def remote_files(url: str) -> dict[str, Stamp]:
         files, path = filesystem(url)
         prefix = path.rstrip("/") + "/"
         found = files.find(path, detail=True)
-        return {name[len(prefix) :]: remote_stamp(info) for name, info in found.items() if name.startswith(prefix) and name[-1] != "/"}
+        return {
+            name[len(prefix) :]: remote_stamp(info)
+            for name, info in found.items()
+            if name.startswith(prefix) and name[-1] != "/"
+        }
 
 
 def identity(location: str) -> object | None:

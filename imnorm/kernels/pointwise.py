@@ -31,7 +31,9 @@ def affine(
         else:
             for i in range(length):
                 value = (number_at(source, i) - shifts[i]) * scales[i]
-                store(target, i, (value if out.itemsize == 4 else value / divisors[i]) + offsets[i], low, high)
+                store(
+                    target, i, (value if out.itemsize == 4 else value / divisors[i]) + offsets[i], low, high
+                )
         start += length
 
 
@@ -75,7 +77,15 @@ def look_up_interleaved(x: Array, out: Array, tables: Array, lanes: int, start: 
 
 @kernel()
 def power(
-    x: Array, out: Array, top: float, gamma: float, gain: float, low: float, high: float, start: int, stop: int
+    x: Array,
+    out: Array,
+    top: float,
+    gamma: float,
+    gain: float,
+    low: float,
+    high: float,
+    start: int,
+    stop: int,
 ) -> None:
     source, target = x[start:stop], out[start:stop]
     for i in range(len(source)):

@@ -113,7 +113,9 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_restart_in_child)
 
 
-def ordered(function: Callable[[T], R], items: Sequence[T], window: int | None = None) -> Generator[R]:
+def ordered(
+    function: Callable[[T], R], items: Sequence[T], window: int | None = None
+) -> Generator[R, None, None]:
     """Map in parallel and yield in order, with at most `window` results in flight."""
     pool = _pool
     window = window or 3 * pool.jobs

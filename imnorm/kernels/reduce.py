@@ -51,7 +51,7 @@ def moments(x: Array, found: Array, span: int, start: int, stop: int) -> None:
         else:
             pivot = first_present(block, 0, 1)
             for i in range(len(block)):
-                value = np.float64(block[i]) - pivot
+                value: float = np.float64(block[i]) - pivot
                 total += value
                 squares += value * value
         if holds_levels(x) or is_present(squares):

@@ -35,7 +35,15 @@ def add_window(
 
 @kernel()
 def window_sums(
-    x: Array, out: Array, inner: int, below: int, above: int, square: int, replicate: int, start: int, stop: int
+    x: Array,
+    out: Array,
+    inner: int,
+    below: int,
+    above: int,
+    square: int,
+    replicate: int,
+    start: int,
+    stop: int,
 ) -> None:
     for line in range(start, stop):
         add_window(x[line], out[line], 0, inner, below, above, square, replicate)

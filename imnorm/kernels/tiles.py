@@ -46,7 +46,14 @@ def tile_maps(
 
 @kernel()
 def blend_tiles(
-    x: Array, maps: Array, out: Array, corners: Array, tile_height: int, tile_width: int, start: int, stop: int
+    x: Array,
+    maps: Array,
+    out: Array,
+    corners: Array,
+    tile_height: int,
+    tile_width: int,
+    start: int,
+    stop: int,
 ) -> None:
     """Interpolate the four nearest tiles' maps over a range of rows; `corners` is (4, columns) scratch."""
     _, height, width = x.shape

@@ -45,9 +45,11 @@ class Step:
     defaults: ClassVar[dict[str, Any]] = {}  # A peer's values for the options that the user left out.
     layouts: ClassVar[tuple[str, ...]] = ()  # How to read an array that comes without --layout.
     needs_top: ClassVar[bool] = False
-    pointwise: ClassVar[bool] = False  # `apply` takes a pending table, and gives no new colours.
+    pointwise: ClassVar[bool] = False  # `apply` takes a pending table.
     prepares: ClassVar[bool] = False  # May run as files are read, so that unequal images travel together.
     resizes: ClassVar[bool] = False
+    keeps_palette: ClassVar[bool] = False  # Gives no more colours than it gets.
+    learns: ClassVar[tuple[str, ...]] = ()  # Parameters that have a row of values, one a lane.
     multiplies: ClassVar[bool] = False  # Uses BLAS, which wants many samples at once.
 
     def __init__(self, options: Mapping[str, Any]) -> None:
@@ -108,6 +110,24 @@ class Step:
 
     def invert(self, batch: Batch, params: Params, target: Target) -> Batch:
         raise NotImplementedError
+
+    def losses(self) -> list[str]:
+        """What `invert` cannot bring back."""
+        return []
+
+    def advice(self, spec: Spec) -> list[str]:
+        """Notices on options that hardly suit this input."""
+        return []
+
+    def verify(self, spec: Spec) -> None:
+        """Raise ValueError or KeyError unless what came from a model file fits the input `spec`."""
+        if self.scope == "dataset" or (self.params is not None and not self.learns):
+            raise ValueError(f"{self.name} has the wrong arrays")
+        lanes = {1, spec.lanes(self.per)[0]}
+        for name in self.learns if self.params is not None else ():
+            shape = (self.params or {})[name].shape
+            if shape not in [(1, count) for count in lanes]:
+                raise ValueError(f"the {name} of {self.name} has the shape {shape}")
 
     def describe(self) -> str | None:
         """The mode and constants, for the summary line."""

@@ -20,6 +20,7 @@ class Binned(Step):
     """A step that learns `table[group, lane, bin]`, over `bins` as `measures.bin_histogram` takes them."""
 
     needs_top = True
+    keeps_palette = True
 
     @property
     def per(self) -> Per:
@@ -29,7 +30,11 @@ class Binned(Step):
         return self.options.color == "luma" and spec.channels == 3 and bool(spec.shape)
 
     def traits(self, spec: Spec) -> Traits:
-        return {"top": spec.top} if self.options.color == "luma" and spec.channels in (1, 3) else super().traits(spec)
+        return (
+            {"top": spec.top}
+            if self.options.color == "luma" and spec.channels in (1, 3)
+            else super().traits(spec)
+        )
 
     def scratch_bytes(self, spec: Spec) -> int:
         tables = 0 if self.options.scope == "dataset" else spec.channels
@@ -37,6 +42,17 @@ class Binned(Step):
 
     def learns_in_one_pass(self, spec: Spec) -> bool:
         return bool(self.scale_of(spec).levels)
+
+    def verify(self, spec: Spec) -> None:
+        if self.scope in (None, "dataset"):
+            table, bins = (self.params or {})["table"], (self.params or {})["bins"]
+            size = self.scale_of(spec).levels or self.options.bins
+            if (
+                table.ndim != 3
+                or table.shape[::2] != (1, size)
+                or bins.shape not in [(1, 2, 1), (1, 2, table.shape[1])]
+            ):
+                raise ValueError(f"the table of {self.name} has the shape {table.shape}")
 
     def histogram(self, spec: Spec) -> Generator[Measure, Any, tuple[Array, Array, Array]]:
         """Learn the counts, the bins, and the value at each bin's centre."""
@@ -48,7 +64,11 @@ class Binned(Step):
         count = self.options.bins
         width = (high - low) / count
         bins = np.stack([low + width / 2, maps.reciprocal(width)], axis=1)
-        found = yield Measure(partial(self._measure, partial(measures.bin_histogram, bins=bins, count=count), lanes=bins.shape[2]))
+        found = yield Measure(
+            partial(
+                self._measure, partial(measures.bin_histogram, bins=bins, count=count), lanes=bins.shape[2]
+            )
+        )
         return found.counts, bins, low[..., None] + width[..., None] * (np.arange(count) + 0.5)
 
     def _measure(self, measure: Callable[..., Summary], batch: Batch, groups: int, lanes: int = 1) -> Summary:
@@ -67,7 +87,9 @@ class Binned(Step):
         if batch.values.dtype.kind == "u":
             return maps.look_up(batch, table, target)
         count = table.shape[2]
-        indices = maps.affine(batch, Target(batch.spec, UINT16, (0, count - 1)), bins[:, 0], bins[:, 1], per=self.per)
+        indices = maps.affine(
+            batch, Target(batch.spec, UINT16, (0, count - 1)), bins[:, 0], bins[:, 1], per=self.per
+        )
         missing = ~np.isfinite(batch.values)
         indices.values[missing] = 0
         result = maps.look_up(indices, table, target._replace(lazy=False))

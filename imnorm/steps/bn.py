@@ -19,6 +19,7 @@ from imnorm.steps.summaries import Decaying, Moments
 
 class Bn(Step):
     name = "bn"
+    learns = ("mean", "variance", "weight", "bias")
     layouts: ClassVar[tuple[str, ...]] = ("nf",)
     running_ddof: ClassVar[int] = 1
     allows_lone_value: ClassVar[bool] = False
@@ -74,9 +75,7 @@ class Bn(Step):
     def learn(self, spec: Spec) -> Learning:
         moments = partial(measures.moments, per="channel")
         if not self.keeping:
-            found = yield Measure(moments)
-            self._refuse_lone_values(found.count)
-            return self._with_affine(found.mean, found.variance())
+            return self._of_batches((yield Measure(moments)))
         # Without a batch size, a folder of images is one batch.
         if self.lone_samples and not self.options.batch_size:
             averages = self._averages((yield Measure(moments)))
@@ -87,6 +86,10 @@ class Bn(Step):
             self._refuse_lone_values(freedom + 1)
             return self._with_affine(mean / np.maximum(weight, 1), variance / np.maximum(freedom, 1))
         return self._with_affine(*self.running(averages.decay, mean, variance))
+
+    def _of_batches(self, found: Moments) -> Params:
+        self._refuse_lone_values(found.count)
+        return self._with_affine(found.mean, found.variance())
 
     def new_share(self) -> float:
         """The weight of the newest batch in a running average."""
@@ -117,7 +120,12 @@ class Bn(Step):
 
     def _with_affine(self, mean: Array, variance: Array) -> Params:
         weight = self.given.get("weight", np.ones_like(mean[:1]))
-        return {"mean": mean, "variance": variance, "weight": weight, "bias": self.given.get("bias", 0 * weight)}
+        return {
+            "mean": mean,
+            "variance": variance,
+            "weight": weight,
+            "bias": self.given.get("bias", 0 * weight),
+        }
 
     def gain(self, params: Params) -> Array:
         return params["weight"] * maps.reciprocal(np.sqrt(params["variance"] + self.options.eps))
@@ -129,3 +137,27 @@ class Bn(Step):
         gain = self.gain(params)
         undo = np.sign(gain) * maps.reciprocal(np.abs(gain))
         return maps.affine(batch, target, params["bias"], undo, 1, params["mean"], "channel")
+
+    def backward(self, batch: Batch, grad: Array) -> tuple[Array, Array, Array]:
+        """dx, dγ and dβ. In training, dx = γ/√(σ² + ε) · (dy − mean(dy) − x̂ · mean(dy · x̂)) in each mini-
+        batch.
+        """
+        spec, size = batch.spec, self.batch_size or len(grad)
+        dx, dgamma, dbeta = np.empty_like(grad), np.zeros(spec.channels), np.zeros(spec.channels)
+        lanes, inner = spec.lanes("channel")
+        for start in range(0, len(grad), size):
+            own = batch._replace(values=batch.values[start : start + size])
+            params = self.params or self._of_batches(measures.moments(own, 1, "channel"))
+            x, dy, out = (
+                each[start : start + size].reshape(-1, lanes, inner) for each in (batch.values, grad, dx)
+            )
+            standard = (x - params["mean"].T) * maps.reciprocal(
+                np.sqrt(params["variance"] + self.options.eps)
+            ).T
+            by_standard, total = np.einsum("ncl,ncl->c", dy, standard), dy.sum(axis=(0, 2))
+            dgamma, dbeta = dgamma + by_standard, dbeta + total
+            through_statistics = (
+                0 if self.params else (total[:, None] + standard * by_standard[:, None]) / x[:, 0].size
+            )
+            np.multiply(dy - through_statistics, self.gain(params).T, out=out)
+        return dx, dgamma, dbeta

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from typing import ClassVar
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from imnorm.steps.batch import Batch, Per, Spec, Target
 class Center(Step):
     name = "center"
     pointwise = True
+    learns: ClassVar[tuple[str, ...]] = ("mean",)
 
     def check(self) -> None:
         if self.options.mean:

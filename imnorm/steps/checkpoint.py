@@ -30,9 +30,13 @@ def bn_parameters(tensors: Mapping[str, Array], prefix: str) -> Params:
     """Those of weight, bias, mean and variance that are there, each of shape (1, channels)."""
     keys = {role: key for role, names in _BN_NAMES.items() if (key := find_key(tensors, prefix, names))}
     if not keys or ("mean" in keys) != ("variance" in keys):
-        lacking = "only one of running_mean and running_var" if keys else "no weight, bias or running statistics"
+        lacking = (
+            "only one of running_mean and running_var" if keys else "no weight, bias or running statistics"
+        )
         place = f" under '{prefix}'" if prefix else ""
-        raise UsageError(f"the bn parameters hold {lacking}{place}; pick a --prefix. The keys are: {listed(tensors)}")
+        raise UsageError(
+            f"the bn parameters hold {lacking}{place}; pick a --prefix. The keys are: {listed(tensors)}"
+        )
     found = {role: np.asarray(tensors[key], np.float64) for role, key in keys.items()}
     shapes = ", ".join(f"{keys[role]} {values.shape}" for role, values in found.items())
     if len({values.size for values in found.values()}) > 1 or any(
@@ -43,5 +47,7 @@ def bn_parameters(tensors: Mapping[str, Array], prefix: str) -> Params:
         if not np.isfinite(values).all():
             raise UsageError(f"the bn parameter {keys[role]} holds NaN or infinity; export it again")
         if role == "variance" and values.min() < 0:
-            raise UsageError(f"{keys[role]} holds the negative variance {values.min():g}; check that it is one")
+            raise UsageError(
+                f"{keys[role]} holds the negative variance {values.min():g}; check that it is one"
+            )
     return {role: values.reshape(1, -1) for role, values in found.items()}

@@ -10,6 +10,7 @@ from imnorm.steps.batch import Batch, Spec, Target
 
 class Clip(Step):
     name = "clip"
+    keeps_palette = True
     pointwise = True
     prepares = True
 

@@ -15,6 +15,7 @@ from imnorm.steps.template import Template, mean_image
 class Flatfield(Template):
     name = "flatfield"
     needs_top = True
+    learns = ("gain", "dark")
 
     def check(self) -> None:
         pass

@@ -12,6 +12,7 @@ from imnorm.steps.batch import Batch, Target
 
 class Gamma(Step):
     name = "gamma"
+    keeps_palette = True
     needs_top = True
     pointwise = True
 
@@ -21,7 +22,9 @@ class Gamma(Step):
     def invert(self, batch: Batch, params: Params, target: Target) -> Batch:
         # Undoing a later step may leave a black pixel a rounding error below zero.
         batch = maps.affine(batch, Target.working(batch.spec).within(0, float("inf")))
-        return self._raise(batch, target, 1 / self.options.gamma, self.options.gain ** (-1 / self.options.gamma))
+        return self._raise(
+            batch, target, 1 / self.options.gamma, self.options.gain ** (-1 / self.options.gamma)
+        )
 
     def _raise(self, batch: Batch, target: Target, gamma: float, gain: float) -> Batch:
         if batch.table is not None and batch.table.min() < 0:
@@ -29,7 +32,9 @@ class Gamma(Step):
         if batch.values.dtype.kind == "f":
             lowest = measures.extremes(batch._replace(mask=None), 1, "all").low.item()
             if lowest < 0:
-                raise InputError(f"gamma got the negative value {lowest:g}; put clip before it, as in 'clip 0 1'")
+                raise InputError(
+                    f"gamma got the negative value {lowest:g}; put clip before it, as in 'clip 0 1'"
+                )
         constants = float(self.scale_of(batch.spec).top), float(gamma), float(gain), *target.limits()
 
         def formula(x: Array, out: Array, inner: int) -> None:

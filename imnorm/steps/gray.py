@@ -10,6 +10,7 @@ from imnorm.steps.luma import luma
 
 class Gray(Step):
     name = "gray"
+    keeps_palette = True
     prepares = True
 
     def plan(self, spec: Spec) -> Spec:

@@ -28,12 +28,21 @@ class Lcn(Step):
         spec.need_rows_and_columns(self.name)
         return super().plan(spec)
 
+    def advice(self, spec: Spec) -> list[str]:
+        if self.options.floor != 1 or (spec.scale and spec.scale.levels):
+            return []
+        return ["lcn's --floor 1 suits 8- or 16-bit levels, and these values are not; try --floor mean"]
+
     def scratch_bytes(self, spec: Spec) -> int:
         return spec.size * spec.work.itemsize if self.options.floor == "mean" else 0
 
     def reach(self, spec: Spec) -> int:
         """How many channels on each side are in the window."""
-        return spec.channels - 1 if self.options.across == "all" else min(self.options.across // 2, spec.channels - 1)
+        return (
+            spec.channels - 1
+            if self.options.across == "all"
+            else min(self.options.across // 2, spec.channels - 1)
+        )
 
     def apply(self, batch: Batch, params: Params, target: Target) -> Batch:
         options, target = self.options, target.floating()
@@ -54,7 +63,11 @@ class Lcn(Step):
         result, (height, width) = target.new(batch), batch.spec.shape
         channels, window = 1 if batch.spec.planar else batch.spec.channels, self.options.window
         x, out = (part.values.reshape(-1, height, width * channels) for part in (batch, result))
-        constants = Fixed(window), Fixed(channels) if channels in (1, 3) else channels, float(self.options.floor)
+        constants = (
+            Fixed(window),
+            Fixed(channels) if channels in (1, 3) else channels,
+            float(self.options.floor),
+        )
 
         def run(start: int, stop: int) -> None:
             sums = np.empty((2, (width + window - 1) * channels), np.int32)
@@ -84,7 +97,9 @@ class Lcn(Step):
         def run(start: int, stop: int) -> None:
             columns = np.empty((fields, (width + window - 1) * channels))
             scratch = columns, np.empty((fields, shape[3])), np.empty((2, shape[3]))
-            contrast.window_statistics(x, seen, out, weights, pivots, floors, *scratch, reach, period, kind, start, stop)
+            contrast.window_statistics(
+                x, seen, out, weights, pivots, floors, *scratch, reach, period, kind, start, stop
+            )
 
         pool.split(run, len(x) * planes * -(-height // period), 8 * min(period, height) * shape[3])
         return result
@@ -96,5 +111,7 @@ def _pivots(values: Array, joint: bool) -> Array:
     few = values[:, :, np.linspace(0, pixels - 1, min(pixels, _PIVOT_SAMPLES)).astype(int)].astype(np.float64)
     few = few.reshape(count, 1, -1, 1) if joint else few
     present = np.isfinite(few)
-    middle = np.take_along_axis(np.sort(np.where(present, few, np.inf), axis=2), present.sum(2, keepdims=True) // 2, 2)
+    middle = np.take_along_axis(
+        np.sort(np.where(present, few, np.inf), axis=2), present.sum(2, keepdims=True) // 2, 2
+    )
     return np.broadcast_to(np.nan_to_num(middle[:, :, 0], posinf=0), (count, planes, channels)).copy()

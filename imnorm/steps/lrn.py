@@ -21,7 +21,7 @@ class Lrn(Step):
 
     def check(self) -> None:
         if self.options.size % 2 == 0:
-            raise UsageError(f"lrn: an even --size has no middle; use an odd one, or --like torch or onnx")
+            raise UsageError("lrn: an even --size has no middle; use an odd one, or --like torch or onnx")
 
     def sides(self) -> tuple[int, int]:
         """How many neighbours below and above are in the window."""
@@ -34,7 +34,10 @@ class Lrn(Step):
     def describe(self) -> str:
         k, factor, beta = self.constants()
         window = "within maps" if self.options.within else "across maps"
-        return f"lrn {window}, size {self.options.size}, x/({k:g} + {factor:g} Σx²)^{beta:g}, edge {self.options.edge}"
+        return (
+            f"lrn {window}, size {self.options.size}, x/({k:g} + {factor:g} Σx²)^{beta:g}, "
+            f"edge {self.options.edge}"
+        )
 
     def plan(self, spec: Spec) -> Spec:
         if self.options.within:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from imnorm.errors import InputError
 from imnorm.kernels import pointwise, pool
 from imnorm.kernels.jit import Array, Fixed
 from imnorm.steps.batch import UINT8, Batch, Per, Target
@@ -29,6 +30,7 @@ def affine(
 ) -> Batch:
     """(x − shift) · scale / divisor + offset. Each term is a number or a (groups, lanes) array."""
     groups, lanes = np.broadcast(shift, scale, divisor, offset, _ONE).shape
+    _check_fit(batch, groups, lanes, per)
     terms = np.empty((groups, 4, lanes))
     terms[:, 0], terms[:, 1], terms[:, 2], terms[:, 3] = shift, scale, divisor, offset
     if target.dtype.itemsize == 4:
@@ -47,12 +49,20 @@ def affine(
 _ONE = np.ones((1, 1))
 
 
+def _check_fit(batch: Batch, groups: int, lanes: int, per: Per) -> None:
+    """The last guard before a kernel that checks no index."""
+    if len(batch.values) % groups or lanes not in (1, batch.spec.lanes(per)[0]):
+        raise InputError(
+            f"the step's parameters have {lanes} values, which do not fit this input; fit on data like it"
+        )
+
+
 def apply_formula(
     batch: Batch, target: Target, formula: Formula, groups: int = 1, per: Per = "all", costly: bool = False
 ) -> Batch:
     """Run `formula` on the values or, where that is cheaper, on each level. The results are the same."""
     lanes, inner = batch.spec.lanes(per)
-    if batch.table is not None and (per == "pixel" or len(batch.table) not in (1, groups) and groups > 1):
+    if batch.table is not None and (per == "pixel" or (len(batch.table) not in (1, groups) and groups > 1)):
         batch = resolved(batch)
     table, x = batch.table, batch.values
     if table is None and x.dtype.kind == "u" and per != "pixel":
@@ -82,24 +92,36 @@ def convert(batch: Batch, target: Target) -> Batch:
 def look_up(batch: Batch, table: Array, target: Target) -> Batch:
     """Map integer levels through a float64 (groups, lanes, levels) table."""
     stored = np.clip(table, *target.limits())
-    return _with_table(batch, (stored if target.dtype.kind == "f" else np.rint(stored)).astype(target.dtype), target)
+    return _with_table(
+        batch, (stored if target.dtype.kind == "f" else np.rint(stored)).astype(target.dtype), target
+    )
 
 
 def resolved(batch: Batch) -> Batch:
     """The batch with its pending table, if any, looked up."""
-    return batch if batch.table is None else _with_table(batch, batch.table, Target(batch.spec, batch.table.dtype))
+    return (
+        batch
+        if batch.table is None
+        else _with_table(batch, batch.table, Target(batch.spec, batch.table.dtype))
+    )
 
 
 def _with_table(batch: Batch, table: Array, target: Target) -> Batch:
     if target.lazy:
         return Batch(batch.values, target.spec, batch.mask, table)
-    assert table.shape[2] == 1 << 8 * batch.values.itemsize or batch.values.max() < table.shape[2]
+    _check_fit(batch, len(table), table.shape[1], "channel")
+    if table.shape[2] < 1 << 8 * batch.values.itemsize and batch.values.max() >= table.shape[2]:
+        raise InputError(
+            f"the step's table has {table.shape[2]} levels, too few for this input; fit on data like it"
+        )
     result, table = target.new(batch), np.ascontiguousarray(table)
     x, out = batch.values.reshape(-1), result.values.reshape(-1)
     lanes, inner = batch.spec.lanes("channel" if table.shape[1] > 1 else "all")
     if lanes > 1 and inner == 1:
         count = Fixed(lanes) if lanes == 3 else lanes
-        pool.split(lambda *run: pointwise.look_up_interleaved(x, out, table, count, *run), len(x) // lanes, lanes)
+        pool.split(
+            lambda *run: pointwise.look_up_interleaved(x, out, table, count, *run), len(x) // lanes, lanes
+        )
     else:
         pool.split(lambda start, stop: pointwise.look_up(x, out, table, inner, start, stop), len(x))
     return result

@@ -27,6 +27,12 @@ class Match(Binned):
         counter = _Reference({**vars(self.options), "scope": "dataset"})
         self.given, _ = loader.learn(self.options.reference, counter)
 
+    def verify(self, spec: Spec) -> None:
+        super().verify(spec)
+        counts, values = self.given["counts"], self.given["values"]
+        if counts.ndim != 2 or counts.shape != values.shape or self.given["top"].item() <= 0:
+            raise ValueError("the reference of match is not a histogram")
+
     def learn(self, spec: Spec) -> Learning:
         counts, bins, _ = yield from self.histogram(spec)
         shares = counts.cumsum(axis=-1) / np.maximum(counts.sum(axis=-1, keepdims=True), 1)
@@ -41,7 +47,9 @@ class Match(Binned):
         if len(counts) == lanes:
             counts, values = counts[lane], values[lane]
         elif 1 not in (lanes, len(counts)):
-            raise InputError(f"match: the reference has {len(counts)} channels, not {lanes}; use --color joint")
+            raise InputError(
+                f"match: the reference has {len(counts)} channels, not {lanes}; use --color joint"
+            )
         if not counts.any():
             raise InputError("match: the reference has only missing values; choose another")
         values, position = np.unique(values[counts > 0], return_inverse=True)

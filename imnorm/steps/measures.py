@@ -36,7 +36,9 @@ class _Blocks:
         if not self.planar:
             return found
         found = found.reshape(self.groups, -1, self.kept, self.count, found.shape[2])
-        return np.ascontiguousarray(found.transpose(0, 1, 3, 4, 2)).reshape(self.groups, -1, found.shape[4], self.kept)
+        return np.ascontiguousarray(found.transpose(0, 1, 3, 4, 2)).reshape(
+            self.groups, -1, found.shape[4], self.kept
+        )
 
 
 def moments(batch: Batch, groups: int, per: Per) -> Moments:
@@ -47,7 +49,9 @@ def moments(batch: Batch, groups: int, per: Per) -> Moments:
         if blocks.lanes == 1:
             reduce.moments(blocks.rows, found, blocks.span, start, stop)
         else:
-            reduce.moments_interleaved(blocks.rows, found, np.empty((4, blocks.width)), blocks.span, start, stop)
+            reduce.moments_interleaved(
+                blocks.rows, found, np.empty((4, blocks.width)), blocks.span, start, stop
+            )
 
     pool.split(measure, blocks.units, blocks.unit_values * blocks.rows.itemsize / 8)
     return Moments.of_parts(blocks.by_group(found))
@@ -86,7 +90,9 @@ def level_histogram(batch: Batch, groups: int, per: Per) -> Histogram:
         return total
 
     if groups > 1:
-        return Histogram(np.concatenate(pool.split(lambda a, b: count(x[a * size : b * size], b - a), groups, size)))
+        return Histogram(
+            np.concatenate(pool.split(lambda a, b: count(x[a * size : b * size], b - a), groups, size))
+        )
     first, *others = pool.split(lambda a, b: count(x[a * kept : b * kept], 1), size // kept, kept)
     return Histogram(sum(others, first))
 

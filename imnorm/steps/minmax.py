@@ -16,6 +16,8 @@ from imnorm.steps.quantiles import by_histogram, percentiles
 class Minmax(Step):
     name = "minmax"
     pointwise = True
+    learns = ("low", "high")
+    keeps_palette = True
 
     def check(self) -> None:
         self.only_one_of("percentile", "in_range")
@@ -28,7 +30,10 @@ class Minmax(Step):
         if options.scope == "image" and options.per == "pixel":
             raise UsageError("minmax: --per pixel needs several images; use --scope dataset or stack")
         if options.in_range:
-            self.params = {"low": np.full((1, 1), options.in_range[0]), "high": np.full((1, 1), options.in_range[1])}
+            self.params = {
+                "low": np.full((1, 1), options.in_range[0]),
+                "high": np.full((1, 1), options.in_range[1]),
+            }
 
     def settle(self, spec: Spec, lone_samples: bool, keeping: bool) -> None:
         options, table = self.options, not spec.shape
@@ -69,8 +74,16 @@ class Minmax(Step):
         flat = span <= 0
         if not self.options.no_clip:
             target = target.within(min(start, end), max(start, end))
-        return maps.affine(batch, target, params["low"], ~flat * float(end - start), span + flat, start, self.per)
+        return maps.affine(
+            batch, target, params["low"], ~flat * float(end - start), span + flat, start, self.per
+        )
 
     def invert(self, batch: Batch, params: Params, target: Target) -> Batch:
         start, end = self.ends(batch.spec)
-        return maps.affine(batch, target, start, params["high"] - params["low"], end - start, params["low"], self.per)
+        return maps.affine(
+            batch, target, start, params["high"] - params["low"], end - start, params["low"], self.per
+        )
+
+    def losses(self) -> list[str]:
+        clips = (self.options.percentile or self.options.in_range) and not self.options.no_clip
+        return ["values that minmax clipped come back as the ends of its range"] if clips else []

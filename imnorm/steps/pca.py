@@ -62,10 +62,27 @@ class Whitening(Step):
 
     def refuse_singular(self, eigenvalues: Array, eps: float, wanted: int) -> None:
         if not eps and (len(eigenvalues) < wanted or eigenvalues[wanted - 1] <= eigenvalues[0] * 1e-14):
-            raise InputError(f"{self.name} cannot whiten directions with no variance at --eps 0; give a larger one")
+            raise InputError(
+                f"{self.name} cannot whiten directions with no variance at --eps 0; give a larger one"
+            )
+
+    def verify_shapes(self, size: int, **others: tuple[int, ...]) -> None:
+        params = self.params or {}
+        shapes = {"mean": (1, size), "components": (len(params["components"]), size), **others}
+        shapes |= {"eigenvalues": (params["eigenvalues"].size,)} | ({"eps": ()} if "eps" in params else {})
+        for name, shape in shapes.items():
+            if params[name].shape != shape or params[name].dtype != FLOAT64:
+                raise ValueError(f"the {name} of {self.name} has the shape {params[name].shape}")
+        if len(params["eigenvalues"]) < len(params["components"]) or not self.traits_known():
+            raise ValueError(f"{self.name} lacks eigenvalues, or what it expects")
+
+    def traits_known(self) -> bool:
+        needed = ("channels", "shape") if self.per == "pixel" else ("channels",)
+        return all(len(self.expects.get(trait, ())) == 1 for trait in needed)
 
     def report(self) -> dict[str, Any]:
-        assert self.params
+        if not self.params:
+            return {}
         values, size = self.params["eigenvalues"], self.params["mean"].size
         report: dict[str, Any] = {"dimensions": size}
         if "eps" in self.params:
@@ -75,7 +92,9 @@ class Whitening(Step):
 
     def centred(self, batch: Batch, mean: Array, dtype: np.dtype[Any] = FLOAT64) -> Array:
         batch.refuse_gaps(self.name)
-        return maps.affine(batch, Target(batch.spec, dtype), mean, per="pixel").values.reshape(len(batch.values), -1)
+        return maps.affine(batch, Target(batch.spec, dtype), mean, per="pixel").values.reshape(
+            len(batch.values), -1
+        )
 
     def uncentred(self, rows: Array, mean: Array, target: Target) -> Batch:
         batch = Batch(rows.reshape(len(rows), *target.spec.sample_shape), target.spec)
@@ -92,15 +111,27 @@ class Pca(Whitening):
 
     def plan(self, spec: Spec) -> Spec:
         wanted = self.options.components
-        count = len(self.params["components"]) if self.params else wanted if isinstance(wanted, int) else spec.size
+        count = (
+            len(self.params["components"])
+            if self.params
+            else wanted
+            if isinstance(wanted, int)
+            else spec.size
+        )
         return super().plan(spec)._replace(shape=(), channels=count, planar=False)
 
     def learn(self, spec: Spec) -> Learning:
         if (self.options.components or 0) > spec.size:
-            raise UsageError(f"pca: the data has {spec.size} dimensions; ask for at most that many --components")
+            raise UsageError(
+                f"pca: the data has {spec.size} dimensions; ask for at most that many --components"
+            )
         spectrum = yield from self.decompose()
         values, count = spectrum.eigenvalues, self._count(spectrum)
-        params = {"mean": spectrum.mean[None], "components": spectrum.components[:count], "eigenvalues": values}
+        params = {
+            "mean": spectrum.mean[None],
+            "components": spectrum.components[:count],
+            "eigenvalues": values,
+        }
         if self.options.whiten:
             params["eps"] = np.array(self.epsilon(spectrum))
             self.refuse_singular(values, float(params["eps"]), count)
@@ -117,6 +148,16 @@ class Pca(Whitening):
             )
         return wanted or len(values)
 
+    def verify(self, spec: Spec) -> None:
+        self.verify_shapes(spec.size)
+
+    def losses(self) -> list[str]:
+        figures = self.report()
+        kept = f"pca kept {figures['components']:,} of {figures['dimensions']:,} components"
+        return [f"{kept}, so its inverse gives the nearest point that they span"] * (
+            figures["components"] < figures["dimensions"]
+        )
+
     def deviations(self, params: Params) -> Array:
         """What each score is divided by."""
         values = params["eigenvalues"][: len(params["components"])]
@@ -132,7 +173,8 @@ class Pca(Whitening):
         return self.uncentred(rows, params["mean"], target)
 
     def report(self) -> dict[str, Any]:
-        assert self.params
+        if not self.params:
+            return {}
         values, count = self.params["eigenvalues"], len(self.params["components"])
         share = float(values[:count].sum() / values.sum()) if values.any() else 1.0
         return {**super().report(), "components": count, "variance_share": share}

@@ -32,7 +32,10 @@ def from_preprocessor_config(config: Any, name: str) -> Preset:
     def numbers(key: str, default: float | None = None, positive: bool = True) -> tuple[float, ...]:
         value = config.get(key, default)
         values = value if isinstance(value, list) else [value]
-        valid = (type(each) in (int, float) and math.isfinite(each) and (each > 0 or not positive) for each in values)
+        valid = (
+            type(each) in (int, float) and math.isfinite(each) and (each > 0 or not positive)
+            for each in values
+        )
         if not (values and all(valid)):
             raise UsageError(f"{name} has no usable '{key}'; give the values with --mean and --std instead")
         return tuple(map(float, values))

@@ -19,7 +19,9 @@ from imnorm.steps.summaries import Histogram, Summary
 _SIGN = np.uint64(1 << 63)
 
 
-def percentiles(spec: Spec, per: Per, points: Sequence[float], in_hand: bool) -> Generator[Measure, Any, Array]:
+def percentiles(
+    spec: Spec, per: Per, points: Sequence[float], in_hand: bool
+) -> Generator[Measure, Any, Array]:
     """Learn a (groups, lanes, points) array. `in_hand` promises that no group spans two batches."""
     if by_histogram(spec, per):
         histogram = yield Measure(partial(measures.level_histogram, per=per))
@@ -31,7 +33,12 @@ def percentiles(spec: Spec, per: Per, points: Sequence[float], in_hand: bool) ->
 
 def by_histogram(spec: Spec, per: Per) -> bool:
     """Whether the values are levels, few enough to count."""
-    return bool(spec.whole and spec.source.levels and per != "pixel" and spec.lanes(per)[0] * spec.source.levels <= 1 << 21)
+    return bool(
+        spec.whole
+        and spec.source.levels
+        and per != "pixel"
+        and spec.lanes(per)[0] * spec.source.levels <= 1 << 21
+    )
 
 
 def of_histogram(counts: Array, points: Sequence[float]) -> Array:
@@ -69,11 +76,13 @@ def _of_values(batch: Batch, groups: int, per: Per, points: Sequence[float]) -> 
     ordered = np.where(present, rows, np.inf)
     ordered.sort(axis=-1)
     ranks, share = _ranks(present.sum(axis=-1), points)
-    return _Found(_interpolate(np.nan_to_num(np.take_along_axis(ordered, ranks, -1).astype(float), posinf=0), share))
+    return _Found(
+        _interpolate(np.nan_to_num(np.take_along_axis(ordered, ranks, -1).astype(float), posinf=0), share)
+    )
 
 
 def by_radix_selection(spec: Spec, per: Per, points: Sequence[float]) -> Generator[Measure, Any, Array]:
-    """Each pass fixes the next digit of each wanted value's sort key, so memory does not grow with the data."""
+    """Each pass fixes the next digit of each wanted value's sort key, in a fixed amount of memory."""
     lanes = spec.lanes(per)[0]
     bits = 16 if lanes <= 4 else 8 if lanes <= 4096 else 4
     keys = np.zeros((1, 1), np.uint64)

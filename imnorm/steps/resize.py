@@ -32,7 +32,7 @@ _FILTERS: dict[str, tuple[float, Callable[[Array], Array]]] = {
 
 
 class Axis(NamedTuple):
-    """`length` pixels, of which those from `begin` to `end` are resized to `scaled` and centred in `final`."""
+    """`length` pixels, of which `begin` to `end` are resized to `scaled` and centred in `final`."""
 
     length: int
     begin: float
@@ -97,7 +97,9 @@ class Resize(Step):
         if batch.mask is None:
             return result
         spec = batch.spec._replace(channels=1, planar=False)
-        inside = self._resample(Batch(batch.mask[..., None].astype(np.uint8), spec), Target(self.plan(spec), FLOAT32))
+        inside = self._resample(
+            Batch(batch.mask[..., None].astype(np.uint8), spec), Target(self.plan(spec), FLOAT32)
+        )
         return result._replace(mask=inside.values[..., 0] >= 0.5)
 
     def _around_gaps(self, batch: Batch, target: Target) -> Batch:

@@ -9,6 +9,7 @@ from imnorm.steps.batch import Batch, Spec, Target
 
 class Rgb(Step):
     name = "rgb"
+    keeps_palette = True
     prepares = True
 
     def plan(self, spec: Spec) -> Spec:

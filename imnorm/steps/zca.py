@@ -60,13 +60,17 @@ class Zca(Whitening):
         patches = np.lib.stride_tricks.sliding_window_view(x, (side, side), axis=(1, 2))
         # An odd stride does not fall into step with JPEG's blocks.
         stride = math.ceil(math.sqrt(patches.shape[1] * patches.shape[2] / _PATCHES_AN_IMAGE)) | 1
-        return Scatter([np.array(patches[:, ::stride, ::stride].transpose(0, 1, 2, 4, 5, 3)).reshape(-1, size)])
+        return Scatter(
+            [np.array(patches[:, ::stride, ::stride].transpose(0, 1, 2, 4, 5, 3)).reshape(-1, size)]
+        )
 
     def learn(self, spec: Spec) -> Learning:
         spectrum = yield from self.decompose()
         eps, size = self.epsilon(spectrum), len(spectrum.mean)
         self.refuse_singular(spectrum.eigenvalues, eps, size)
-        return self.parameters(spectrum, eps, 1 / np.sqrt(spectrum.eigenvalues + eps), eps**-0.5 if eps else 0.0)
+        return self.parameters(
+            spectrum, eps, 1 / np.sqrt(spectrum.eigenvalues + eps), eps**-0.5 if eps else 0.0
+        )
 
     def parameters(self, spectrum: Spectrum, eps: float, gains: Array, unseen: float) -> Params:
         """The model that scales each component by its gain, and every other direction by `unseen`."""
@@ -82,15 +86,27 @@ class Zca(Whitening):
             matrix = components.T * (gains - unseen) @ components
         return {**params, "matrix": matrix + unseen * np.eye(len(matrix))}
 
+    def verify(self, spec: Spec) -> None:
+        params, side = self.params or {}, self.options.patch
+        size = side * side * spec.channels if side else spec.size
+        if side or "matrix" in params:
+            self.verify_shapes(size, matrix=(size, size), eps=())
+        else:
+            self.verify_shapes(size, gains=(len(params["components"]),), unseen_gain=(), eps=())
+
     def apply(self, batch: Batch, params: Params, target: Target) -> Batch:
         if self.options.patch:
             return self._convolve(batch, params, target)
         if "matrix" not in params:
-            rows = _low_rank(self.centred(batch, params["mean"]), params, params["gains"], params["unseen_gain"])
+            rows = _low_rank(
+                self.centred(batch, params["mean"]), params, params["gains"], params["unseen_gain"]
+            )
             return Batch(rows.reshape(batch.values.shape), target.spec)
         values = params["eigenvalues"]
         magnification = np.sqrt(values.mean() * np.mean(1 / (values + params["eps"])))
-        single = batch.spec.work == FLOAT32 and target.dtype != FLOAT64 and magnification < _FLOAT32_MAGNIFICATION
+        single = (
+            batch.spec.work == FLOAT32 and target.dtype != FLOAT64 and magnification < _FLOAT32_MAGNIFICATION
+        )
         matrix = self._derive("float32", params) if single else params["matrix"]
         rows = self.centred(batch, params["mean"], matrix.dtype)
         result = (target if target.dtype == matrix.dtype else Target(target.spec, matrix.dtype)).new(batch)
@@ -115,7 +131,10 @@ class Zca(Whitening):
             if not self._derived or self._derived[0] != form:
                 matrix = params["matrix"]
                 with blas.one_core():
-                    self._derived = form, matrix.astype(FLOAT32) if form == "float32" else np.linalg.inv(matrix)
+                    self._derived = (
+                        form,
+                        matrix.astype(FLOAT32) if form == "float32" else np.linalg.inv(matrix),
+                    )
             return self._derived[1]
 
     def __getstate__(self) -> dict[str, object]:
@@ -132,11 +151,17 @@ class Zca(Whitening):
         batch.refuse_gaps(self.name)
         side, planes = self.options.patch, batch.arranged(planar=True)
         margins = (side // 2, side - 1 - side // 2)
-        padded = np.ascontiguousarray(np.pad(planes.values, ((0, 0), (0, 0), margins, margins), "reflect"), FLOAT64)
+        padded = np.ascontiguousarray(
+            np.pad(planes.values, ((0, 0), (0, 0), margins, margins), "reflect"), FLOAT64
+        )
         filters, offsets = self.filters(params)
         out = np.empty(planes.values.shape)
-        rows = len(out) * out.shape[2]
-        pool.split(lambda *run: resample.correlate(padded, filters, offsets, out, *run), rows, filters.size * out.shape[3])
+        rows = len(out) * batch.spec.shape[0]
+        pool.split(
+            lambda *run: resample.correlate(padded, filters, offsets, out, *run),
+            rows,
+            filters.size * batch.spec.shape[1],
+        )
         return Batch(out, target.spec._replace(planar=True)).arranged(batch.spec.planar)
 
 

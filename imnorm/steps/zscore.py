@@ -15,10 +15,13 @@ from imnorm.steps.batch import Batch, Spec, Target
 
 
 class Zscore(Step):
-    """Given values are in `params` as `mean` and `std`; a preset's are shares of the top, and may swap to BGR."""
+    """Given values are in `params` as `mean` and `std`; a preset's are shares of the top, and may swap to
+    BGR.
+    """
 
     name = "zscore"
     pointwise = True
+    learns = ("mean", "std")
 
     def check(self) -> None:
         options = self.options
@@ -60,7 +63,9 @@ class Zscore(Step):
 
     def apply(self, batch: Batch, params: Params, target: Target) -> Batch:
         mean, std = self.terms(params, batch.spec)
-        return maps.affine(self._swapped(batch), target, mean, (std > 0) * 1.0, std + (std <= 0), per=self.per)
+        return maps.affine(
+            self._swapped(batch), target, mean, (std > 0) * 1.0, std + (std <= 0), per=self.per
+        )
 
     def invert(self, batch: Batch, params: Params, target: Target) -> Batch:
         mean, std = self.terms(params, target.spec)
@@ -73,3 +78,8 @@ class Zscore(Step):
             return batch
         batch = maps.resolved(batch)
         return batch._replace(values=np.flip(batch.values, 1 if batch.spec.planar else -1).copy())
+
+    def verify(self, spec: Spec) -> None:
+        super().verify(spec)
+        if (self.options.preset or self.given) and (self.given["top"].item() <= 0 or self.given["bgr"].shape):
+            raise ValueError("the preset of zscore has no top")

@@ -63,6 +63,10 @@ class Metadata:
             )
         return result
 
+    def stripped(self) -> Metadata:
+        """Only what decides how the pixels are stored and played."""
+        return replace(self, resolution=None, icc=b"", exif=b"", png_colour=(), geotiff=(), imagej=())
+
     def icc_for(self, channels: int) -> bytes:
         """The profile, if it describes pixels of that many channels."""
         return self.icc if self.icc[16:20] == _COLOUR_SPACES.get(channels) else b""

@@ -1,0 +1,1 @@
+"""The public functions, the recipes made of them, and fitted models."""

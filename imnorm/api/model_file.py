@@ -1,0 +1,176 @@
+"""What a model holds, and how that maps to the header and arrays of its file."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+
+from imnorm.api import recipe
+from imnorm.api.declarations import build
+from imnorm.api.kinds import Whole
+from imnorm.engine import layouts
+from imnorm.engine.pipeline import Pipeline
+from imnorm.engine.settings import LAYOUTS
+from imnorm.engine.units import spec_of
+from imnorm.errors import ImnormError
+from imnorm.io import bundle
+from imnorm.io.arrays import check_numbers
+from imnorm.kernels.jit import Array
+from imnorm.steps.base import Step
+from imnorm.steps.batch import Spec
+from imnorm.steps.summaries import Moments
+
+KIND, VERSION = "imnorm-model", 1
+_MOMENTS = "input.moments"
+_MOST_VALUES_SHOWN = 16
+
+
+class Input(NamedTuple):
+    """The first sample that a model was fitted on."""
+
+    spec: Spec
+    layout: str | None  # Of an array.
+    format: str | None  # Of an image file.
+    bits: int | None
+
+    def header(self) -> dict[str, Any]:
+        spec = self.spec
+        sample = {"shape": list(spec.shape), "channels": spec.channels, "dtype": spec.source.dtype.name}
+        return {**sample, "top": spec.top, "layout": self.layout, "format": self.format, "bits": self.bits}
+
+    @classmethod
+    def of(cls, header: Mapping[str, Any]) -> Input:
+        count, layout = Whole(1, 2**40).convert, header["layout"]
+        if layout not in (None, *LAYOUTS):
+            raise ValueError(f"the unknown layout {layout}")
+        bits = header["bits"] and Whole(1, 64).convert(header["bits"])
+        dtype, planar = check_numbers(np.dtype(str(header["dtype"]))), layouts.is_planar(layout or "")
+        spec = spec_of(tuple(map(count, header["shape"])), count(header["channels"]), planar, dtype, bits)
+        return cls(spec, layout, header["format"] and str(header["format"]), bits)
+
+
+@dataclass
+class Fit:
+    steps: list[Step]
+    input: Input
+    samples: int
+    classes: Sequence[str] | None
+    moments: Moments | None  # Of the input's channels, as shares of the top.
+
+    @property
+    def layouts(self) -> list[str]:
+        """How to read an array that comes without a layout."""
+        peers = [layout for step in self.steps for layout in step.layouts]
+        return [self.input.layout, *peers] if self.input.layout else peers
+
+    @functools.cached_property
+    def _inverses(self) -> list[Step]:
+        from imnorm.steps.inverse import inverses
+
+        return inverses(self.steps, self.input.spec)
+
+    def backwards(self) -> tuple[list[Step], Spec]:
+        """The steps that undo the model, and what they expect."""
+        return self._inverses, Pipeline(self.steps).plan(self.input.spec)
+
+
+def kept(step: Step) -> Step:
+    """The step as a model keeps it: applying it writes no file and repeats no notice."""
+    step = copy.copy(step)
+    step.options, step.notices = copy.copy(step.options), []
+    if hasattr(step.options, "save_template"):
+        step.options.save_template = None
+    return step
+
+
+def pack_steps(steps: Sequence[Step]) -> tuple[list[dict[str, Any]], dict[str, Array]]:
+    entries = [{"name": step.name, "options": vars(step.options), "expects": step.expects} for step in steps]
+    arrays: dict[str, Array] = {}
+    for index, step in enumerate(steps):
+        arrays |= {f"{index}.{name}": values for name, values in (step.params or {}).items()}
+        arrays |= {f"{index}.given.{name}": values for name, values in step.given.items()}
+    return entries, arrays
+
+
+def unpack_steps(entries: Sequence[Mapping[str, Any]], arrays: Mapping[str, Array]) -> list[Step]:
+    def under(prefix: str) -> dict[str, Array]:
+        names = (name.removeprefix(prefix) for name in arrays if name.startswith(prefix))
+        return {name: arrays[prefix + name] for name in names if "." not in name}
+
+    if not 0 < len(entries) <= recipe.MOST_STEPS:
+        raise ValueError(f"{len(entries)} steps")
+    steps = []
+    for index, entry in enumerate(entries):
+        step = build(entry["name"], entry["options"])
+        step.params, step.given = under(f"{index}.") or step.params, under(f"{index}.given.")
+        expects = entry["expects"]
+        step.expects = {trait: list(expects[trait]) for trait in ("top", "channels") if trait in expects}
+        if "shape" in expects:
+            step.expects["shape"] = [tuple(shape) for shape in expects["shape"]]
+        steps.append(step)
+    return steps
+
+
+def contents(fit: Fit) -> tuple[dict[str, Any], dict[str, Array]]:
+    entries, arrays = pack_steps(fit.steps)
+    header = {
+        "version": VERSION,
+        "recipe": recipe.spell(fit.steps),
+        "steps": entries,
+        "input": fit.input.header(),
+    }
+    header |= {"samples": fit.samples, "classes": fit.classes}
+    return header, arrays | ({_MOMENTS: fit.moments.fields[0]} if fit.moments else {})
+
+
+def from_contents(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Fit:
+    """Check all that a kernel will rely on: a kernel checks nothing itself."""
+    for name, values in arrays.items():
+        if not (values.size and np.isfinite(values).all()):
+            raise ValueError(f"{name} is empty or not finite")
+    try:
+        first, steps = Input.of(header["input"]), unpack_steps(header["steps"], arrays)
+        spec = first.spec
+        for step in steps:
+            step.settle(spec, lone_samples=False, keeping=True)
+            spec = step.accept(spec, step.params)
+            step.verify(spec)
+            spec = step.plan(spec)
+    except ImnormError as error:
+        raise ValueError(str(error).partition(";")[0]) from error
+    moments = Moments(arrays[_MOMENTS].astype(float).reshape(1, 3, -1)) if _MOMENTS in arrays else None
+    classes = header["classes"] and list(map(str, header["classes"]))
+    return Fit(steps, first, int(header["samples"]), classes, moments)
+
+
+def write(fit: Fit, file: BinaryIO) -> None:
+    bundle.write_bundle(file, KIND, *contents(fit))
+
+
+def read(location: str) -> Fit:
+    with bundle.read_bundle(location, KIND, VERSION) as (header, arrays):
+        return from_contents(header, arrays)
+
+
+def describe(fit: Fit) -> dict[str, Any]:
+    """The header, with each step's figures and those of its arrays that are small enough to read."""
+    header, arrays = contents(fit)
+    for entry, step in zip(header["steps"], fit.steps, strict=True):
+        small = {
+            name: values for name, values in (step.params or {}).items() if values.size <= _MOST_VALUES_SHOWN
+        }
+        entry["values"] = {name: _plain(values) for name, values in small.items()}
+        entry["report"] = step.report()
+    shapes = {name: list(values.shape) for name, values in arrays.items()}
+    size = sum(math.prod(shape) for shape in shapes.values())
+    return copy.deepcopy({"format": KIND, **header, "arrays": shapes, "values": size})
+
+
+def _plain(values: Array) -> Any:
+    return (values[0] if values.ndim > 1 and len(values) == 1 else values).tolist()

@@ -1,0 +1,74 @@
+"""Recipes: steps joined by an unquoted `|`, each spelled as its command is."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from imnorm.api.declarations import FUNCTIONS, build, options_of, spelled
+from imnorm.errors import UsageError
+
+if TYPE_CHECKING:
+    from imnorm.steps.base import Step
+
+MOST_STEPS = 100
+_QUOTED_OR_PIPE = re.compile(r"""'[^']*'|"(?:\\.|[^"\\])*"|\\.|\|""", re.DOTALL)
+
+
+def parse(recipe: str) -> list[Step]:
+    pipes = [found.start() for found in _QUOTED_OR_PIPE.finditer(recipe) if found.group() == "|"]
+    if len(pipes) >= MOST_STEPS:
+        raise UsageError(f"a recipe holds at most {MOST_STEPS} steps; split it")
+    bounds = zip([-1, *pipes], [*pipes, len(recipe)], strict=True)
+    return [_parse_step(recipe[start + 1 : stop]) for start, stop in bounds]
+
+
+def spell(steps: Iterable[Step]) -> str:
+    return " | ".join(map(spelled, steps))
+
+
+def _parse_step(text: str) -> Step:
+    try:
+        words = shlex.split(text.replace("\\\n", ""))
+    except ValueError as error:
+        raise UsageError(f"the recipe cannot be read at '{text.strip()}': {str(error).lower()}") from error
+    if not words:
+        raise UsageError("the recipe has an empty step; write it like 'gcn | zca --eps 0.1'")
+    name = words.pop(0)
+    if name not in FUNCTIONS:
+        raise UsageError(f"'{name}' is not a step. {_advice(name, FUNCTIONS, 'The steps')}")
+    flags = {option.flag: option for option in options_of(name).values() if not option.positional}
+    places = [option for option in options_of(name).values() if option.positional]
+    given: dict[str, Any] = {}
+    while words:
+        word = words.pop(0)
+        if not word.startswith("--"):
+            if not places:
+                raise UsageError(
+                    f"{name} does not expect '{word}'; steps are joined by |, and lists by commas"
+                )
+            given[places.pop(0).name] = word
+            continue
+        flag, equals, attached = word.partition("=")
+        if flag not in flags:
+            advice = _advice(flag, flags, "Its options")
+            raise UsageError(
+                f"{name} has no option {flag}. {advice} Input and output options go outside the recipe"
+            )
+        kind = flags[flag].kind
+        if equals:
+            words.insert(0, attached)
+        if len(words) < kind.words or (equals and not kind.words):
+            raise UsageError(f"{name}: {flag} takes {kind.wanted if kind.words else 'no value'}")
+        values, words = words[: kind.words], words[kind.words :]
+        given[flags[flag].name] = values[0] if kind.words == 1 else values or True
+    return build(name, given)
+
+
+def _advice(word: str, known: Iterable[str], label: str) -> str:
+    import difflib
+
+    close = difflib.get_close_matches(word, known, 1)
+    return f"Did you mean {close[0]}?" if close else f"{label} are: {', '.join(known) or 'none'}."

@@ -1,0 +1,12 @@
+"""Options that several steps have."""
+
+from imnorm.api.declarations import Option
+from imnorm.api.kinds import Choice
+
+SCOPE = Choice("image", "stack", "dataset")
+PER = Choice("all", "channel", "pixel")
+PERCENTILES = (1.0, 25.0, 50.0, 75.0, 99.0)
+
+
+def like(*peers: str) -> Option:
+    return Option(Choice(*peers), "Follow this peer's exact convention and defaults.")

@@ -1,0 +1,121 @@
+"""Gradients of the layers, and folding batch normalisation into the layer before it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from os import PathLike
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from imnorm.api.arrays import layouts_for
+from imnorm.api.declarations import build, options_of
+from imnorm.api.model import Model
+from imnorm.engine import layouts
+from imnorm.engine.given import FileLoader
+from imnorm.engine.units import spec_of
+from imnorm.errors import InputError, UsageError
+from imnorm.io.arrays import as_numbers
+from imnorm.kernels.jit import Array
+from imnorm.steps.batch import FLOAT64, Batch, DType
+from imnorm.steps.bn import Bn
+
+
+class BnGradients(NamedTuple):
+    dx: Array
+    dgamma: Array
+    dbeta: Array
+
+
+def bn_backward(x: ArrayLike, grad: ArrayLike, *, layout: str | None = None, **options: Any) -> BnGradients:
+    """The gradients of a loss, given `grad`, its gradient at the output of `bn(x, **options)`.
+
+    >>> bn_backward([[1.0], [3.0]], [[0.0], [1.0]], eps=0)
+    BnGradients(dx=array([[0.],
+           [0.]]), dgamma=array([1.]), dbeta=array([1.]))
+    """
+    step, batch, dy, dtype = _prepare("bn", x, grad, layout, options)
+    dx, dgamma, dbeta = (each.astype(dtype, copy=False) for each in step.backward(batch, dy))
+    return BnGradients(dx.reshape(np.shape(x)), dgamma, dbeta)
+
+
+def lrn_backward(x: ArrayLike, grad: ArrayLike, *, layout: str | None = None, **options: Any) -> Array:
+    """The gradient of a loss at `x`, given `grad`, its gradient at the output of `lrn(x, **options)`.
+
+    >>> lrn_backward([[2.0]], [[25.0]], size=1, k=1, alpha=1, beta=1, layout="nf").round(3)
+    array([[-3.]])
+    """
+    step, batch, dy, dtype = _prepare("lrn", x, grad, layout, options)
+    return step.backward(batch, dy).astype(dtype, copy=False).reshape(np.shape(x))
+
+
+def bn_fold(
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
+    *,
+    params: Model | Mapping[str, ArrayLike] | str | PathLike[str],
+    prefix: str | None = None,
+    eps: float | None = None,
+    like: str | None = None,
+    axis: int | None = None,
+) -> tuple[Array, Array]:
+    """The weight and bias that do the work of a convolution or dense layer and of the `bn` after it.
+
+    `params` is as for `bn`, or a model of that one step. `axis` is the weight's axis of output channels:
+    the first, or the last for Keras.
+
+    >>> bn_fold([[4.0]], params={"running_mean": [1.0], "running_var": [4.0]}, eps=0)
+    (array([[2.]]), array([-0.5]))
+    """
+    if isinstance(params, Model):
+        step, *others = params._fit.steps
+        if others or step.name != "bn":
+            raise UsageError(f"only a model of one bn step can be folded, not '{params.recipe}'")
+    else:
+        step = _loaded("bn", {"params": params, "prefix": prefix, "eps": eps, "like": like})
+    if step.params is None:
+        raise UsageError("the bn parameters hold no running statistics to fold; check --prefix, or fit them")
+    assert isinstance(step, Bn)
+    gain, weights = step.gain(step.params)[0], as_numbers(weight)
+    axis = (-1 if like in ("keras", "tensorflow") else 0) if axis is None else axis
+    shifts = np.zeros(len(gain)) if bias is None else as_numbers(bias)
+    if (
+        not -weights.ndim <= axis < weights.ndim
+        or weights.shape[axis] != len(gain)
+        or shifts.shape != gain.shape
+    ):
+        raise UsageError(
+            f"bn has {len(gain)} channels, which do not fit axis {axis} of a weight of shape {weights.shape} "
+            f"and a bias of shape {shifts.shape}; check the layers' names and --axis"
+        )
+    dtype = weights.dtype.newbyteorder("=") if weights.dtype.kind == "f" else np.dtype(np.float32)
+    folded = np.moveaxis(np.moveaxis(weights, axis, -1) * gain, -1, axis)
+    shifts = (shifts - step.params["mean"][0]) * gain + step.params["bias"][0]
+    return np.ascontiguousarray(folded, dtype), shifts.astype(dtype)
+
+
+def _loaded(name: str, options: Mapping[str, Any]) -> Any:
+    if unknown := options.keys() - options_of(name).keys():
+        raise TypeError(f"{name} has no option '{min(unknown)}'")
+    step = build(name, options)
+    FileLoader().load([step])
+    return step
+
+
+def _prepare(
+    name: str, x: ArrayLike, grad: ArrayLike, layout: str | None, options: Mapping[str, Any]
+) -> tuple[Any, Batch, Array, DType]:
+    step, values, dy = _loaded(name, options), as_numbers(x), as_numbers(grad)
+    if dy.shape != values.shape:
+        raise InputError(f"the gradient has shape {dy.shape} and the input {values.shape}; they must agree")
+    layout = layouts.choose(values.shape, layout, layouts_for([step]))
+    count, shape, channels = layouts.split(values.shape, layout)
+    spec = spec_of(shape, channels if count else 0, layouts.is_planar(layout), values.dtype, None)
+    step.plan(step.accept(spec, step.params))
+    values, dy = (
+        np.require(each, FLOAT64, ["C", "A"]).reshape(count, *spec.sample_shape) for each in (values, dy)
+    )
+    batch = Batch(values, spec)
+    batch.refuse_gaps(f"the gradient of {name}")
+    return step, batch, dy, spec.floats

@@ -1,0 +1,72 @@
+"""The group of all commands. Each is built when it is asked for."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Sequence
+
+import click
+
+from imnorm.api.declarations import FUNCTIONS
+from imnorm.version import __version__
+
+# The module of each command that is not a step.
+_JOBS = {
+    "run": "transforms",
+    "fit": "models",
+    "apply": "transforms",
+    "inspect": "models",
+    "merge": "models",
+    "stats": "stats",
+    "bn-fold": "training",
+    "bn-backward": "training",
+    "lrn-backward": "training",
+    "warm": "warm",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [*sorted(FUNCTIONS), *_JOBS]
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        if name in FUNCTIONS:
+            from imnorm.cli.transforms import step_command
+
+            return step_command(name)
+        if name in _JOBS:
+            return getattr(importlib.import_module(f"imnorm.cli.{_JOBS[name]}"), name.replace("-", "_"))
+        return None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for heading, names in (("Steps", sorted(FUNCTIONS)), ("Other commands", _JOBS)):
+            commands = ((name, self.get_command(ctx, name)) for name in names)
+            with formatter.section(heading):
+                formatter.write_dl([(name, each.get_short_help_str(200)) for name, each in commands if each])
+
+
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+)
+@click.version_option(__version__, "--version", message="imnorm %(version)s")
+def imnorm() -> None:
+    """Normalise images and feature maps: fast, exact, and without losing data.
+
+    \b
+    Examples:
+      imnorm equalize sample_images -o out
+      imnorm run "gcn | lcn --window 9 --floor 0.1" sample_images -o contrast
+
+    \b
+    Shell completion (also zsh and fish):
+      eval "$(_IMNORM_COMPLETE=bash_source imnorm)"
+    """
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run a command line and give its exit status."""
+    try:
+        imnorm.main(arguments, "imnorm")
+    except SystemExit as end:
+        return int(end.code or 0)
+    return 0

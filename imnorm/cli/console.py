@@ -1,0 +1,175 @@
+"""All that a command says: failures, notices, the summary line or the JSON object, and its exit status."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from types import TracebackType
+from typing import Any
+
+import click
+
+from imnorm.cli import process
+from imnorm.engine.settings import Progress
+from imnorm.errors import ImnormError, UsageError
+
+_CLOSED_PIPE = 141
+
+
+def printable(text: str) -> str:
+    """Escape control characters and bytes that are not UTF-8, so a file name cannot drive a terminal."""
+    return (
+        text
+        if text.isprintable()
+        else "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+    )
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+class Console(Progress):
+    """A context around a command's work, which fills `report`. Leaving it prints the outcome and exits."""
+
+    def __init__(self, flags: Mapping[str, Any]) -> None:
+        self.flags, self.quiet = flags, bool(flags.get("quiet"))
+        self.report: dict[str, Any] = {"command": click.get_current_context().info_name}
+        self.remarks: list[str] = []  # For the summary line.
+        self.status = 0
+        self._failed: list[dict[str, str]] = []
+        self._notices: list[str] = []
+        self._started = time.perf_counter()
+        self._bar: Any = None
+
+    def __enter__(self) -> Console:
+        from imnorm.io import sinks
+        from imnorm.kernels import jit, pool
+
+        process.on_interrupt[:] = [sinks.abandon, self._say_interrupted]
+        pool.set_jobs(self.flags.get("jobs"))
+        if not self.quiet and sys.stderr.isatty():
+            from imnorm.cli.progress import Bar
+
+            self._bar, jit.on_compile = Bar(), self._say_compiling
+        return self
+
+    def stage(self, label: str, total: int | None) -> None:
+        if self._bar:
+            self._bar.stage(label, total)
+
+    def reached(self, done: int) -> None:
+        if self._bar:
+            self._bar.reached(done)
+
+    def failed(self, location: str, reason: str) -> None:
+        self._failed.append({"source": location, "error": reason})
+        self.say(f"{'skipped' if self.flags.get('on_error') == 'skip' else 'error'}: {location}: {reason}")
+
+    def notice(self, text: str) -> None:
+        self._notices.append(text)
+        if not self.quiet:
+            self.say(f"notice: {text}")
+
+    def say(self, text: str) -> None:
+        print(f"imnorm: {printable(text)}", file=sys.stderr)
+
+    def show(self, *lines: str) -> None:
+        """Print a result for people, unless programs asked for it."""
+        self._stop_bar()
+        if not self.flags.get("as_json"):
+            click.echo("".join(f"{printable(line)}\n" for line in lines), nl=False)
+
+    def _say_compiling(self) -> None:
+        from imnorm.kernels import jit
+
+        jit.on_compile = None
+        self.say("compiling the kernels that this job needs; later runs reuse them")
+
+    def _say_interrupted(self) -> None:
+        self._stop_bar()
+        self.say(
+            "interrupted; the outputs so far are whole"
+            + "; --resume finishes the rest" * ("resume" in self.flags)
+        )
+
+    def _stop_bar(self) -> None:
+        if self._bar:
+            self._bar.stop()
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self._stop_bar()
+        if isinstance(error, BrokenPipeError):
+            sys.exit(_CLOSED_PIPE)
+        if error and not isinstance(error, ImnormError | OSError | MemoryError):
+            return
+        if isinstance(error, Exception):
+            from imnorm.io.storage import cause
+
+            name = getattr(error, "filename", None)
+            self.report["error"] = f"{name}: {cause(error)}" if name else cause(error)
+            self.status = 2 if isinstance(error, UsageError) else 1
+            self.say(f"error: {self.report['error']}")
+        elif self._failed and self.flags.get("on_error") != "skip":
+            self.status = 1
+        seconds = time.perf_counter() - self._started
+        if "planned" in self.report:
+            self.show(*(f"{each['source']} -> {each['output']}" for each in self.report["planned"]))
+        if not (self.quiet or error) and (parts := list(self._summary())):
+            self.say(f"{'; '.join(parts)}; {seconds:.2f} s")
+        if self.flags.get("as_json"):
+            import json
+
+            outcome = {
+                "failed": self._failed,
+                "notices": self._notices,
+                "dry_run": bool(self.flags.get("dry_run")),
+            }
+            click.echo(
+                json.dumps(self.report | outcome | {"status": self.status, "seconds": round(seconds, 3)})
+            )
+        sys.exit(self.status)
+
+    def _summary(self) -> Iterator[str]:
+        report = self.report
+        if self.flags.get("dry_run"):
+            yield (
+                f"dry run of {counted(report['inputs'], 'input')}, nothing written"
+                if "inputs" in report
+                else "dry run"
+            )
+        elif "written" in report:
+            place = "standard output" if report["output"] == "-" else report["output"]
+            samples = (
+                f" ({counted(report['images'], 'sample')})" if report["images"] > report["written"] else ""
+            )
+            yield f"wrote {counted(report['written'], 'result')}{samples} to {place}"
+        elif "images" in report:
+            yield f"read {counted(report['images'], 'sample')}"
+        yield from self.remarks
+        if report.get("model"):
+            yield f"saved {report['model']}"
+        if report.get("resumed"):
+            yield f"{report['resumed']:,} done before"
+        if self._failed:
+            yield f"{len(self._failed):,} failed"
+        if report.get("skipped"):
+            yield f"skipped {counted(report['skipped'], 'other file')}"
+        if report.get("layout"):
+            yield f"layout {report['layout']}"
+        yield from report.get("modes", ())
+        yield from map(fit_summary, report.get("fits", ()))
+
+
+def fit_summary(figures: Mapping[str, Any]) -> str:
+    parts = []
+    if "components" in figures:
+        parts.append(
+            f"{counted(figures['components'], 'component')} hold {figures['variance_share']:.2%} of the "
+            "variance"
+        )
+    if "eps" in figures:
+        below = f"{figures['eigenvalues_below_eps']:,} of {figures['dimensions']:,} eigenvalues below it"
+        parts.append(f"eps {figures['eps']:.6g}, with {below}")
+    return f"{figures['step']}: {', '.join(parts)}"

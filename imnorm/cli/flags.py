@@ -1,0 +1,293 @@
+"""Flags that several commands share, and the settings that they give."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from imnorm.api import kinds
+from imnorm.api.declarations import Declared, checked
+from imnorm.engine.settings import LAYOUTS, MAX_PIXELS, Reading, Running, Writing
+from imnorm.errors import UsageError
+
+if TYPE_CHECKING:
+    from imnorm.api.jobs import Request
+    from imnorm.cli.console import Console
+
+Flags = Mapping[str, Any]
+
+PATH = click.Path(readable=False)
+_FORMATS = ("npy", "png", "jpeg", "tiff", "bmp", "gif", "webp", "pnm")
+_SPELLINGS = {"jpg": "jpeg", "tif": "tiff", "pgm": "pnm", "ppm": "pnm"}
+_DTYPES = ("uint8", "uint16", "uint32", "int8", "int16", "int32", "float16", "float32", "float64")
+
+
+class Of(click.ParamType):  # type: ignore[type-arg]
+    """A flag's value, checked as a step's options are."""
+
+    def __init__(self, kind: kinds.Kind) -> None:
+        self.kind, self.name = kind, kind.metavar
+
+    def get_metavar(self, param: click.Parameter, ctx: click.Context) -> str:
+        return self.name
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return checked("it", self.kind, value)
+        except UsageError as error:
+            self.fail(str(error), param, ctx)
+
+
+class _Shard(kinds.Kind):
+    metavar = "I/N"
+    wanted = "a shard and the number of shards, such as 0/4"
+
+    def convert(self, value: Any) -> tuple[int, int]:
+        index, count = map(int, value.split("/"))
+        if not 0 <= index <= count > 0:
+            raise ValueError
+        return index % count, count
+
+
+class Flag(click.Option):
+    """An option that help lists under a heading."""
+
+    def __init__(self, section: str, *names: str, **settings: Any) -> None:
+        super().__init__(names, **settings)
+        self.section = section
+
+
+class Command(click.Command):
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {}
+        for param in self.get_params(ctx):
+            if isinstance(param, click.Option) and (record := param.get_help_record(ctx)):
+                sections.setdefault(
+                    getattr(param, "section", "Running" if param.name == "help" else "Options"), []
+                ).append(record)
+        for heading, records in sorted(sections.items(), key=lambda entry: entry[0] != "Options"):
+            with formatter.section(heading):
+                formatter.write_dl(records)
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """A negative number is a value, not a cluster of short flags; a leading space keeps it one."""
+        if any(getattr(param, "is_number", False) for param in self.params):
+            args = [
+                f" {word}" if word != "-0" and re.fullmatch(r"-[\d.]+(e[-+]?\d+)?", word) else word
+                for word in args
+            ]
+        return super().parse_args(ctx, args)
+
+
+def command(
+    *groups: Sequence[click.Parameter], name: str | None = None
+) -> Callable[[Callable[..., None]], click.Command]:
+    """A command with these parameters, in this order."""
+
+    def make(function: Callable[..., None]) -> click.Command:
+        params = [param for group in groups for param in group]
+        return click.command(name or function.__name__.replace("_", "-"), Command, params=params)(function)
+
+    return make
+
+
+def argument(name: str, **settings: Any) -> list[click.Parameter]:
+    return [click.Argument([name], **{"type": PATH, **settings})]
+
+
+def option(*names: str, **settings: Any) -> list[click.Parameter]:
+    return [click.Option(names, **settings)]
+
+
+def declared(options: Iterable[Declared]) -> list[click.Parameter]:
+    """The flags of a step. Their words are checked as a recipe's are, once the step is built."""
+    flags: list[click.Parameter] = []
+    for each in options:
+        kind, shown = each.kind, each.default is not None and each.default is not False
+        text = f"{each.help}  [default: {' '.join(kind.spell(each.default))}]" if shown else each.help
+        if not kind.words:
+            flags.append(click.Option([each.flag], is_flag=True, help=text))
+            continue
+        words = (
+            click.Choice(kind.names)
+            if isinstance(kind, kinds.Choice)
+            else PATH
+            if "FILE" in kind.metavar
+            else str
+        )
+        settings = {"nargs": kind.words, "metavar": kind.metavar, "required": each.required, "help": text}
+        flags.append(click.Option([each.flag], type=words, **settings))  # type: ignore[arg-type]
+    return flags
+
+
+def _one_of(section: str, flag: str, names: Sequence[str], text: str, default: str | None = None) -> Flag:
+    shown = ", ".join(name for name in names if name not in _SPELLINGS)
+    choices = click.Choice(names, case_sensitive=False)
+    return Flag(
+        section,
+        flag,
+        type=choices,
+        metavar="NAME",
+        default=default,
+        help=text.format(shown),
+        show_default=True,
+    )
+
+
+SOURCES = argument("sources", nargs=-1)
+LAYOUT = [_one_of("Input", "--layout", LAYOUTS, "An array's axes: {}.")]
+KEY = [Flag("Input", "--key", metavar="NAME", help="The array to read in a .npz or .safetensors file.")]
+READING = [
+    Flag("Input", "--files-from", type=PATH, metavar="FILE|-", help="Read the inputs' names, one a line."),
+    Flag("Input", "-0", "--null", is_flag=True, help="Those names end in NUL, as find -print0 writes them."),
+    *LAYOUT,
+    *KEY,
+    Flag(
+        "Input",
+        "--bits",
+        type=Of(kinds.Whole(1, 64)),
+        help="The top is 2^N − 1, as for 12-bit data in 16-bit files.",
+    ),
+    Flag("Input", "--nodata", type=float, metavar="X", help="This value marks missing pixels."),
+    Flag(
+        "Input", "--mask", type=PATH, metavar="FILE|DIR", help="Take statistics only where this is not zero."
+    ),
+    Flag(
+        "Input",
+        "--max-pixels",
+        type=Of(kinds.Whole(1, 2**62)),
+        default=MAX_PIXELS,
+        help="Refuse larger images.  [default: one gigapixel]",
+    ),
+]
+SAMPLING = [
+    Flag(
+        "Input",
+        "--sample",
+        type=Of(kinds.Whole()),
+        help="Use this many files, or samples of one array, drawn at random.",
+    ),
+    Flag(
+        "Input",
+        "--seed",
+        type=Of(kinds.Whole(0, 2**63)),
+        default=0,
+        help="The seed of that draw.  [default: 0]",
+    ),
+]
+OVERWRITE = [
+    Flag(
+        "Output", "--overwrite", is_flag=True, help="Replace outputs that exist. An input is never replaced."
+    )
+]
+
+
+def output(metavar: str, text: str, required: bool = True) -> list[click.Parameter]:
+    return [
+        Flag("Output", "-o", "--output", type=PATH, metavar=metavar, required=required, help=text),
+        *OVERWRITE,
+    ]
+
+
+WRITING = [
+    *output("DIR|FILE|-", "A folder mirrors the inputs, a .npy stacks them, and an image file takes one."),
+    Flag("Output", "--resume", is_flag=True, help="Finish an interrupted run."),
+    _one_of("Output", "--format", (*_FORMATS, *_SPELLINGS), "The results' format: {}."),
+    _one_of("Output", "--dtype", _DTYPES, "The results' type: {}."),
+    _one_of("Output", "--out-layout", ("nhwc", "nchw"), "The axes of array results: {}."),
+    Flag(
+        "Output",
+        "--labels",
+        is_flag=True,
+        help="Beside a stack, write NAME.labels.npy from the class folders.",
+    ),
+    Flag(
+        "Output",
+        "--quality",
+        type=Of(kinds.Whole(1, 100)),
+        default=95,
+        help="For JPEG and lossy WebP.  [default: 95]",
+    ),
+    _one_of("Output", "--compression", ("fast", "small"), "What lossless formats aim for: {}.", "fast"),
+    Flag("Output", "--strip", is_flag=True, help="Drop EXIF, colour profiles, resolution and calibration."),
+]
+JSON = [Flag("Running", "--json", "as_json", is_flag=True, help="Print one JSON object.")]
+MANNERS = [*JSON, Flag("Running", "-q", "--quiet", is_flag=True, help="Print errors only.")]
+DRY_RUN = [Flag("Running", "--dry-run", is_flag=True, help="Check and show the plan, and write nothing.")]
+JOBS = [
+    Flag(
+        "Running",
+        "-j",
+        "--jobs",
+        type=Of(kinds.Whole(1, 4096)),
+        help="Threads; by default, every CPU that the process may use.",
+    )
+]
+LOCAL = [
+    *JOBS,
+    Flag(
+        "Running",
+        "--memory",
+        type=Of(kinds.Bytes()),
+        help="A budget such as 500M; by default, half of the machine's.",
+    ),
+    _one_of(
+        "Running",
+        "--on-error",
+        ("continue", "skip", "stop"),
+        "After a failed input: continue and exit with 1, skip it and exit with 0, or stop.",
+        "continue",
+    ),
+    *DRY_RUN,
+    *MANNERS,
+]
+RUNNING = [
+    *LOCAL,
+    Flag(
+        "Running",
+        "--shard",
+        type=Of(_Shard()),
+        help="Do one of N parts of the inputs. Count from 0 or from 1.",
+    ),
+    Flag(
+        "Running",
+        "--scheduler",
+        metavar="ADDRESS|local:N",
+        help="Run on a trusted Dask cluster, or on N new workers.",
+    ),
+]
+
+
+def request(flags: Flags, console: Console) -> Request:
+    from imnorm.api.jobs import Request
+
+    reading, running = (
+        kind(**{name: flags[name] for name in kind._fields if name in flags}) for kind in (Reading, Running)
+    )
+    assert isinstance(reading, Reading) and isinstance(running, Running)
+    names = flags["sources"]
+    return Request(
+        names, flags["files_from"], flags["null"], None, reading, running, console, (), console.report
+    )
+
+
+def refuse_shared_stdout(output: str, flags: Flags) -> None:
+    if output == "-" and not flags.get("dry_run"):
+        if flags["as_json"]:
+            raise UsageError("--json and -o - would share standard output; drop one")
+        if sys.stdout.isatty():
+            raise UsageError("-o - would write binary data to the terminal; pipe it on, or name a file")
+
+
+def writing(flags: Flags) -> Writing:
+    from imnorm.io.storage import normal
+
+    refuse_shared_stdout(flags["output"], flags)
+    settings = Writing(**{name: flags[name] for name in Writing._fields})
+    return settings._replace(
+        output=normal(settings.output), format=_SPELLINGS.get(flags["format"], flags["format"])
+    )

@@ -1,0 +1,102 @@
+"""The `stats` command."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from imnorm.api import kinds
+from imnorm.api.shared_options import PERCENTILES
+from imnorm.cli import flags
+from imnorm.cli.console import Console, counted, printable
+from imnorm.errors import UsageError
+
+_POINTS = kinds.Numbers(kinds.Number(0, 100))
+_MOST_SHOWN = 8
+
+
+@flags.command(
+    flags.SOURCES,
+    flags.option("--recipe", metavar="STEPS", help="Measure the results of these steps."),
+    flags.option(
+        "--percentiles",
+        type=flags.Of(kinds.Either(_POINTS, kinds.Choice("none"))),
+        default=_POINTS.spell(PERCENTILES)[0],
+        show_default=True,
+        help="Exact percentiles. For floats they take four more passes.",
+    ),
+    flags.option("--csv", "as_csv", is_flag=True, help="Print one row an image."),
+    flags.READING,
+    flags.SAMPLING,
+    flags.RUNNING,
+)
+def stats(recipe: str | None, percentiles: Any, as_csv: bool, **given: Any) -> None:
+    """Measure a dataset's pooled mean, std, range and percentiles.
+
+    Every pixel counts once, whatever the size of its image. The mean of per-image stds, from which the usual
+    ImageNet and CIFAR constants were made, is shown under its own name.
+
+    \b
+    Example:
+      imnorm stats --recipe "resize --short 256 --crop 224x224" sample_images
+    """
+    with Console(given) as console:
+        from imnorm.api import statistics
+        from imnorm.api.recipe import parse
+        from imnorm.engine.survey import Survey
+
+        if as_csv and given["as_json"]:
+            raise UsageError("--csv and --json would share standard output; drop one")
+        points = () if as_csv or percentiles == "none" else percentiles
+        with statistics.measuring(
+            parse(recipe) if recipe else [], flags.request(given, console), bool(points)
+        ) as job:
+            if job.running.dry_run:
+                return
+            survey = Survey(job, keeps_images=as_csv)
+            console.report |= statistics.figures(job, survey, points)
+        console.show(*(() if as_csv else _lines(console.report)))
+        if as_csv:
+            _write_csv(statistics.table(survey))
+
+
+def _write_csv(rows: Iterable[list[Any]]) -> None:
+    """A name that a spreadsheet would run as a formula gets a leading apostrophe."""
+    import csv
+
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    for name, *cells in rows:
+        name = printable(name)
+        writer.writerow([f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) else name, *cells])
+    sys.stdout.flush()
+
+
+def _lines(found: dict[str, Any]) -> Iterator[str]:
+    yield f"{counted(found['images'], 'image')}, {counted(found['pixels'], 'pixel')}"
+    units = [("", "stored units")] + [("_unit", "0..1 units")] * (found["top"] not in (None, 1))
+    for suffix, heading in units:
+        rows = {name: found[name + suffix] for name in ("mean", "std", "min", "max")}
+        rows |= {f"percentile {point}": values for point, values in found[f"percentiles{suffix}"].items()}
+        rows["mean of image stds"] = found[f"mean_of_image_stds{suffix}"]
+        shown = range(min(found["channels"], _MOST_SHOWN))
+        yield ""
+        yield f"{heading:<20}" + "".join(f"{f'channel {lane}':>13}" for lane in shown)
+        for name, values in rows.items():
+            cells = (
+                "none" if values[lane] is None else f"{values[lane]:{'.4f' if suffix else '.7g'}}"
+                for lane in shown
+            )
+            yield f"{name:<20}" + "".join(f" {cell:>12}" for cell in cells)
+    if found["channels"] > _MOST_SHOWN:
+        yield f"--json has all {found['channels']:,} channels"
+    yield ""
+    for heading, key in (("sizes", "sizes"), ("depths", "depths"), ("channels", "channel_counts")):
+        yield f"{heading:<10}{_some([f'{name} ({count:,})' for name, count in found[key].items()])}"
+    flat = [each["source"] + (f" page {each['page']}" if each["page"] else "") for each in found["flat"]]
+    yield f"{'flat':<10}{_some(flat) or 'none'}"
+
+
+def _some(items: list[str]) -> str:
+    more = f" and {len(items) - _MOST_SHOWN:,} more (see --json)" if len(items) > _MOST_SHOWN else ""
+    return ", ".join(items[:_MOST_SHOWN]) + more

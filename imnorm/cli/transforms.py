@@ -1,0 +1,99 @@
+"""Commands that write results: each step, `run` and `apply`."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from typing import Any
+
+import click
+
+from imnorm.api.declarations import FUNCTIONS, build, options_of
+from imnorm.cli import flags
+from imnorm.cli.console import Console
+
+_SAVE_MODEL = [
+    flags.Flag(
+        "Output",
+        "--save-model",
+        type=flags.PATH,
+        metavar="FILE",
+        help="Also keep what was learned, for apply.",
+    )
+]
+
+
+def step_command(name: str) -> click.Command:
+    options = options_of(name).values()
+    leading = [click.Argument([each.name]) for each in options if each.positional and each.required]
+    for argument in leading:
+        argument.is_number = True  # type: ignore[attr-defined]
+    size = next((each for each in options if each.positional and not each.required), None)
+    sources = flags.argument("sources", nargs=-1, metavar="[WxH] [SOURCES]...") if size else flags.SOURCES
+
+    def run_step(**given: Any) -> None:
+        with Console(given) as console:
+            from imnorm.api import jobs
+
+            if size and given["sources"] and re.fullmatch(r"\d+[xX×]\d+", given["sources"][0]):
+                given[size.name], *given["sources"] = given["sources"]
+            jobs.run(
+                [build(name, given)], flags.request(given, console), flags.writing(given), given["save_model"]
+            )
+
+    paragraphs = [
+        each
+        for each in inspect.cleandoc(FUNCTIONS[name].__doc__ or "").split("\n\n")
+        if not each.startswith(">>>")
+    ]
+    run_step.__doc__ = "\n\n".join(paragraphs).replace("\n$ ", "\n\b\nExample:\n  ")
+    own = flags.declared(each for each in options if not each.positional)
+    return flags.command(
+        leading, sources, own, flags.READING, flags.WRITING, _SAVE_MODEL, flags.RUNNING, name=name
+    )(run_step)
+
+
+@flags.command(
+    flags.argument("recipe", type=str),
+    flags.SOURCES,
+    flags.READING,
+    flags.WRITING,
+    _SAVE_MODEL,
+    flags.RUNNING,
+)
+def run(recipe: str, **given: Any) -> None:
+    """Run a recipe: steps joined by |, with no rounding between them.
+
+    Each step is spelled as its command is. One that learns from the data is fitted on the output of the steps
+    before it.
+
+    \b
+    Example:
+      imnorm run "rgb | resize 16x16 | gcn | zca --eps 0.1" sample_images -o train.npy --save-model zca.npz
+    """
+    with Console(given) as console:
+        from imnorm.api import jobs
+        from imnorm.api.recipe import parse
+
+        jobs.run(parse(recipe), flags.request(given, console), flags.writing(given), given["save_model"])
+
+
+@flags.command(
+    flags.argument("model"),
+    flags.SOURCES,
+    flags.option("--inverse", is_flag=True, help="Turn results back into the fitted input's type."),
+    flags.READING,
+    flags.WRITING,
+    flags.RUNNING,
+)
+def apply(model: str, inverse: bool, **given: Any) -> None:
+    """Put other data through a fitted model.
+
+    \b
+    Example:
+      imnorm apply model.npz sample_images -o test.npy
+    """
+    with Console(given) as console:
+        from imnorm.api import jobs
+
+        jobs.apply(model, flags.request(given, console), flags.writing(given), inverse)

@@ -1,0 +1,28 @@
+"""The `warm` command."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from imnorm.cli import flags
+from imnorm.cli.console import Console, counted
+
+
+@flags.command(flags.JOBS, flags.MANNERS)
+def warm(**given: Any) -> None:
+    """Compile every kernel now, for a container image or a CI cache.
+
+    The code goes to $IMNORM_CACHE, or ~/.cache/imnorm, and serves CPUs of the same kind. Without this, a
+    first run compiles only what it needs.
+
+    \b
+    Example:
+      imnorm warm
+    """
+    with Console(given) as console:
+        from imnorm.api.warming import warm_cache
+
+        console.report |= warm_cache(console)
+        console.remarks.append(
+            f"{counted(console.report['kernels'], 'kernel')} ready in {console.report['cache']}"
+        )

@@ -1,0 +1,121 @@
+"""Run steps on a caller's array, straight into the result."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from imnorm.engine import fitting, layouts
+from imnorm.engine.given import FileLoader
+from imnorm.engine.masks import Masks
+from imnorm.engine.pipeline import Pipeline
+from imnorm.engine.rendering import Rendering
+from imnorm.engine.settings import MAX_PIXELS, Reading
+from imnorm.engine.side_files import SideFiles
+from imnorm.engine.units import Part, Piece, Unit, as_batch, cut_rows, spec_of
+from imnorm.errors import UsageError
+from imnorm.io.arrays import as_numbers, check_numbers
+from imnorm.io.sources import ArrayRoot, Source
+from imnorm.kernels.jit import Array
+from imnorm.kernels.machine import usable_memory
+from imnorm.steps.base import Step
+from imnorm.steps.batch import Spec, Target
+
+_SOURCE = Source(ArrayRoot(None), "array.npy", 0, 0)
+
+
+def transform(
+    steps: Sequence[Step],
+    x: Any,
+    hints: Sequence[str],
+    like: Spec | None = None,
+    /,
+    *,
+    layout: str | None = None,
+    bits: int | None = None,
+    nodata: float | None = None,
+    mask: Any = None,
+    dtype: Any = None,
+    out: Array | None = None,
+) -> tuple[Array, dict[str, None]]:
+    """The result, and the notices on it. `like` is a model's input; its steps need no loading or fitting."""
+    values, pipeline = as_numbers(x), Pipeline(steps)
+    is_row = values.ndim == 1 and not layout and not (like and not like.shape)
+    if is_row:
+        values, layout, mask = values[None], "hw", None if mask is None else np.asarray(mask)[None]
+    layout = layouts.choose(values.shape, layout, hints, like)
+    unit, spec = _as_unit(values, pipeline, Reading(layout, None, bits, nodata, mask).checked(), not like)
+    notices = {} if like else _fit(pipeline, unit, spec)
+
+    planned = pipeline.plan(spec)
+    planned = planned._replace(planar=spec.planar and bool(planned.shape))
+    shape = layouts.join(unit.samples, planned, layout)
+    dtype = out.dtype if dtype is None and isinstance(out, np.ndarray) else dtype
+    rendering = Rendering(None if dtype is None else check_numbers(np.dtype(dtype)), nodata=nodata)
+    shape, stored = shape[1:] if is_row and shape[0] == 1 else shape, rendering.stored(planned)
+    if out is not None and not (
+        isinstance(out, np.ndarray) and (out.shape, out.dtype) == (shape, stored) and out.flags.writeable
+    ):
+        raise UsageError(f"out must be a writable {stored} array of shape {shape}")
+    direct = out is not None and out.flags.carray and stored.isnative and not np.may_share_memory(out, values)
+    result = out if out is not None and direct else np.empty(shape, stored.newbyteorder("="))
+    _fill(result.reshape(unit.samples, *planned.sample_shape), pipeline, unit, rendering, notices)
+    if out is None or direct:
+        return result, notices
+    out[...] = result
+    return out, notices
+
+
+def _as_unit(values: Array, pipeline: Pipeline, reading: Reading, loads: bool) -> tuple[Unit, Spec]:
+    layout = reading.layout
+    assert layout
+    count, shape, channels = layouts.split(values.shape, layout)
+    spec = spec_of(shape, channels if count else 0, layouts.is_planar(layout), values.dtype, reading.bits)
+    mask = None if reading.mask is None else Masks(reading.mask, MAX_PIXELS).of(_SOURCE, count, shape)
+    samples = values if layout[0] == "n" else values[None]
+    if loads:
+        FileLoader(reading.bits).load(pipeline.steps)
+        pipeline.settle(spec, lone_samples=False, keeping=False)
+
+    def load(start: int, stop: int) -> Piece:
+        inside = None if mask is None else mask[start:stop]
+        return pipeline.prepared(
+            as_batch(samples[start:stop], spec, reading.nodata, inside, bool(reading.bits))
+        )
+
+    most = pipeline.rows_at_once(spec) if count > 1 else 1
+    return Unit([0], [_SOURCE], cut_rows(count, most, pipeline.batch_size, load), layout=layout), spec
+
+
+def _fit(pipeline: Pipeline, unit: Unit, spec: Spec) -> dict[str, None]:
+    if pipeline.multiplies:
+        fitting.check_memory(pipeline, spec, unit.samples, usable_memory())
+    for index in fitting.pending(pipeline):
+        beside = SideFiles(pipeline, overwrite=False)
+        beside.check([])
+        summarise = partial(pipeline.summarise, index, units=[unit])
+        fitting.fit_step(pipeline.steps[index], pipeline.plan(spec, 0, index), summarise)
+        beside.write(spec)
+    return dict.fromkeys(pipeline.notices(spec))
+
+
+def _fill(
+    rows: Array, pipeline: Pipeline, unit: Unit, rendering: Rendering, notices: dict[str, None]
+) -> None:
+    def finish(part: Part, piece: Piece) -> None:
+        own = rows[part.first : part.first + part.rows]
+
+        def final(spec: Spec) -> Target:
+            target = rendering.target(spec)
+            return target._replace(out=own) if target.dtype == own.dtype else target
+
+        with np.errstate(all="ignore"):
+            values = rendering.finish(pipeline.apply(piece.batch, part, final=final), notices)
+        if not np.may_share_memory(values, own):
+            own[...] = values
+
+    for _ in pipeline.results(unit, finish):
+        pass

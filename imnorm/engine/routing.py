@@ -1,0 +1,64 @@
+"""Which kind of output `-o` asks for."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+
+from imnorm.engine.mirror import Mirror
+from imnorm.engine.outputs import Formats, Output, SingleFile
+from imnorm.engine.stack import Stack
+from imnorm.engine.writers import Writer
+from imnorm.errors import UsageError
+from imnorm.io import codecs, storage
+from imnorm.io.listing import Listing
+from imnorm.io.sources import ARRAY_SUFFIXES, suffix_of
+from imnorm.steps.batch import Spec
+
+
+def is_folder(location: str) -> bool:
+    suffix = suffix_of(location)
+    if location.endswith("/") or (location != storage.STANDARD and os.path.isdir(location)):
+        return True
+    if suffix in codecs.FOREIGN_SUFFIXES or suffix in ARRAY_SUFFIXES - {".npy"} or suffix in (".tar", ".zip"):
+        raise UsageError(
+            f"results cannot be written as {suffix}; give -o a folder, a .npy or an image such as .png"
+        )
+    return not (location == storage.STANDARD or suffix == ".npy" or suffix in codecs.FORMAT_OF_SUFFIX)
+
+
+def folders_to_avoid(location: str) -> list[str]:
+    return [location] if is_folder(location) else []
+
+
+def restored_format(format: str | None, spec: Spec) -> str | None:
+    """The lossless format for images that come back from arrays."""
+    if not format:
+        return None
+    return "png" if format != "tiff" and codecs.holds("png", spec.source.dtype) else "tiff"
+
+
+def choose_output(
+    listing: Listing, writer: Writer, restored: str | None = None, classes: Sequence[str] | None = None
+) -> Output:
+    settings, location = writer.settings, writer.settings.output
+    if not location:
+        raise UsageError("-o is empty; name a folder or a file")
+    if is_folder(location):
+        if settings.labels:
+            raise UsageError("--labels goes with a stack; give -o a .npy file")
+        return Mirror(writer, Formats(writer, restored))
+    named = None if location == storage.STANDARD else codecs.FORMAT_OF_SUFFIX.get(suffix_of(location), "npy")
+    if named and settings.format not in (None, named):
+        raise UsageError(
+            f"{location} names the format {named}, and --format says {settings.format}; drop one"
+        )
+    writer.settings = settings._replace(format=named or settings.format)
+    formats = Formats(writer, restored)
+    if formats.chosen in (None, "npy") and (settings.labels or not listing.one_file):
+        return Stack(writer, classes)
+    if len(listing.sources) > 1 or settings.labels:
+        raise UsageError(
+            f"one {formats.chosen} file takes one input and no labels; give -o a folder or a .npy"
+        )
+    return SingleFile(writer, formats.of(listing.sources[0]) if listing.sources else None)

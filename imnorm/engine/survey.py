@@ -1,0 +1,155 @@
+"""Measure a dataset: pooled statistics, a census, and the figures of each image."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from imnorm.engine.census import Bundle, Census, Items, Total, merged
+from imnorm.engine.job import Job, Stopped
+from imnorm.engine.passes import Work
+from imnorm.engine.pipeline import Pipeline, drive
+from imnorm.engine.units import Part, Piece, Unit
+from imnorm.kernels.jit import Array
+from imnorm.steps import maps, measures, quantiles
+from imnorm.steps.base import Measure
+from imnorm.steps.batch import FLOAT64, Batch, Spec, Target
+from imnorm.steps.summaries import Extremes, Moments
+
+
+class Images(NamedTuple):
+    """The figures of consecutive images, each as (images, channels)."""
+
+    places: list[tuple[str, int]]  # The source's location, and the page.
+    spec: Spec
+    moments: Moments
+    extremes: Extremes
+
+
+@dataclass
+class _OnResults(Work):
+    """Summarises each part as the pipeline leaves it."""
+
+    pipeline: Pipeline
+
+    def summarise(self, unit: Unit, part: Part, batch: Batch) -> Any:
+        raise NotImplementedError
+
+    def __call__(self, units: Sequence[Unit], notices: dict[str, None]) -> Any:
+        self.pipeline.learn_groups(units, None)
+        total = None
+        for unit in units:
+
+            def work(part: Part, piece: Piece, unit: Unit = unit) -> Any:
+                return self.summarise(unit, part, self.pipeline.apply(piece.batch, part))
+
+            for summary in self.pipeline.results(unit, work):
+                total = merged(total, summary)
+        return total
+
+
+@dataclass
+class Measuring(_OnResults):
+    keeps_images: bool
+
+    def summarise(self, unit: Unit, part: Part, batch: Batch) -> Bundle:
+        spec, count, place = batch.spec, len(batch.values), unit.sources[0].location
+        each, ends = measures.moments(batch, count, "channel"), measures.extremes(batch, count, "channel")
+        pooled = {
+            "moments": Moments.of_parts(np.ascontiguousarray(each.fields[None])),
+            "extremes": Extremes(ends.low.min(0, keepdims=True), ends.high.max(0, keepdims=True)),
+            "stds": Total(np.array([np.sqrt(each.variance()).sum(0), (each.count > 0).sum(0)])),
+        }
+        if quantiles.by_histogram(spec, "channel"):
+            pooled["histogram"] = measures.level_histogram(batch, 1, "channel")
+        flat = (ends.low >= ends.high).all(1) if spec.shape else ends.low.min(1) >= ends.high.max(1)
+        parts = {
+            "channels": Census.of({"channels": spec.channels}, place, count, "stats", grey_is_colour=True),
+            "census": Census.of({"shape": spec.shape, "dtype": spec.source.dtype}, place, count),
+            "flat": Items(_places(unit, part, np.flatnonzero(flat).tolist())),
+            "scales": Bundle({(spec.scale, "histogram" in pooled): Bundle(pooled)}),
+        }
+        if self.keeps_images:
+            parts["images"] = Items([Images(_places(unit, part, range(count)), spec, each, ends)])
+        return Bundle(parts)
+
+
+def _places(unit: Unit, part: Part, rows: Sequence[int]) -> list[tuple[str, int]]:
+    return [(source.location, page) for source, page in (unit.place_of(part, row) for row in rows)]
+
+
+@dataclass
+class _Remeasuring(_OnResults):
+    """A further pass, with every picture in the units of `top`."""
+
+    measure: Measure
+    top: float | None
+
+    def summarise(self, unit: Unit, part: Part, batch: Batch) -> Any:
+        if self.top and batch.spec.top != self.top:
+            batch = maps.affine(
+                batch, Target(batch.spec, FLOAT64), scale=self.top, divisor=batch.spec.top or 1
+            )
+        return self.measure.summarise(batch, 1)
+
+
+class Survey:
+    """Figures for each channel, in the units of the largest top."""
+
+    def __init__(self, job: Job, keeps_images: bool = False) -> None:
+        tally = job.run("measuring", Measuring(job.pipeline, keeps_images))
+        if tally.summary is None:
+            raise Stopped("no input could be measured")
+        parts = tally.summary.parts
+        self._job, self.images = job, tally.samples
+        self.census = Census(parts["census"].seen | parts["channels"].seen)
+        self.flat: list[tuple[str, int]] = parts["flat"].items
+        self.each: list[Images] = parts["images"].items if keeps_images else []
+        self._scales = {key: bundle.parts for key, bundle in parts["scales"].parts.items()}
+        self.tops = sorted({scale.top for scale, _ in self._scales if scale})
+        self.top = max(self.tops, default=None)
+        self.channels: int = max(self.census.counts("channels"))
+
+        moments = self._pooled(
+            "moments", lambda found, unit: Moments(found.fields * [[1], [unit], [unit**2]])
+        )
+        ends = self._pooled("extremes", lambda found, unit: Extremes(found.low * unit, found.high * unit))
+        stds = self._pooled("stds", lambda found, unit: Total(found.value * [[unit], [1]])).value
+        self.count, self.mean, self.std = moments.count[0], moments.mean[0], np.sqrt(moments.variance()[0])
+        self.low, self.high, self.mean_of_stds = ends.low[0], ends.high[0], stds[0] / np.maximum(stds[1], 1)
+        self.histogram: Array | None = None  # (channels, levels), from the level `bottom` on.
+        (scale, counted), *others = self._scales
+        if counted and not others:
+            self.histogram, self.bottom = self._scales[scale, True]["histogram"].counts[0], scale.bottom
+            self.mean, self.std = np.array(list(_exact_moments(self.histogram, self.bottom))).T
+
+    def _pooled(self, name: str, rescaled: Callable[[Any, float], Any]) -> Any:
+        total = None
+        for (scale, _), found in self._scales.items():
+            total = merged(total, rescaled(found[name], self.top / scale.top if scale else 1))
+        return total
+
+    def percentiles(self, points: Sequence[float]) -> Array:
+        """(channels, points). Anything but levels of one depth takes further passes."""
+        if self.histogram is not None:
+            return quantiles.of_histogram(self.histogram, points) + self.bottom
+        job = self._job
+        spec = job.pipeline.plan(job.probe.spec)._replace(channels=self.channels)
+        return drive(quantiles.by_radix_selection(spec, "channel", points), self.remeasure)[0]
+
+    def remeasure(self, measure: Measure) -> Any:
+        """Make another pass, with every picture in the units of the largest top."""
+        return self._job.run("ranking", _Remeasuring(self._job.pipeline, measure, self.top)).summary
+
+
+def _exact_moments(histogram: Array, bottom: float) -> Iterator[tuple[float, float]]:
+    """Each channel's mean and std, from sums in Python's unbounded integers."""
+    for counts in histogram:
+        present = np.flatnonzero(counts)
+        weights, levels = counts[present].astype(object), (present + int(bottom)).astype(object)
+        count, total, squares = max(weights.sum(), 1), (weights * levels).sum(), (weights * levels**2).sum()
+        yield total / count, float(Fraction(count * squares - total * total, count * count)) ** 0.5

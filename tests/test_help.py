@@ -1,0 +1,71 @@
+"""The examples in help texts and docstrings run, and help stays light."""
+
+import doctest
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from support import SAMPLES, cli, noise, process
+
+import imnorm
+from imnorm.cli.commands import imnorm as group
+
+COMMANDS = group.list_commands(None)
+
+
+@pytest.fixture
+def example_files():
+    shutil.copytree(SAMPLES, "sample_images")
+    np.save("conv1.npy", noise((8, 6, 5, 5), np.float32))
+    np.save("dy.npy", noise((8, 6, 5, 5), np.float32, seed=1))
+    statistics = {f"bn1.{name}": np.ones(6) for name in ("weight", "bias", "running_mean", "running_var")}
+    np.savez("net.npz", **{"conv1.weight": noise((6, 3, 3, 3), np.float32)}, **statistics)
+    cli("fit", "rescale | rgb | resize 16x16 | zscore", "sample_images", "-o", "model.npz")
+
+
+@pytest.mark.parametrize("name", [name for name in ["", *COMMANDS] if name != "warm"])
+def test_the_example_in_help_runs(name, example_files):
+    examples = re.findall(r"^    imnorm (.*)$", cli(*name.split(), "--help").out.decode(), re.MULTILINE)
+    assert any(name in example for example in examples)
+    for example in examples:
+        cli(*shlex.split(example))
+
+
+@pytest.mark.parametrize("name", [name for name in imnorm.__all__ if callable(getattr(imnorm, name))])
+def test_the_example_in_a_docstring_runs(name):
+    function = getattr(imnorm, name)
+    assert function.__doc__
+    example = doctest.DocTestParser().get_doctest(function.__doc__, {name: function, "np": np}, name, None, 0)
+    assert not doctest.DocTestRunner().run(example).failed
+
+
+@pytest.mark.parametrize("words", [["--help"], ["lcn", "--help"], ["--version"]])
+def test_help_loads_no_compiler_or_codec(words):
+    program = (
+        f"import sys; from imnorm.cli.commands import run; run({words}); print(*sys.modules, file=sys.stderr)"
+    )
+    loaded = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, check=True
+    ).stderr
+    packages = {name.partition(".")[0] for name in loaded.split()}
+    assert "click" in packages
+    assert not packages & {"numpy", "numba", "llvmlite", "PIL", "imagecodecs", "tifffile", "imageio", "rich"}
+
+
+def test_version():
+    assert cli("--version").out.decode() == f"imnorm {imnorm.__version__}\n"
+
+
+@pytest.mark.parametrize(
+    ("line", "offered"),
+    [("imnorm eq", "equalize"), ("imnorm lcn --wi", "--window"), ("imnorm lcn --weights g", "gaussian")],
+)
+def test_shell_completion(line, offered, monkeypatch):
+    monkeypatch.setenv("_IMNORM_COMPLETE", "bash_complete")
+    monkeypatch.setenv("COMP_WORDS", line)
+    monkeypatch.setenv("COMP_CWORD", str(line.count(" ")))
+    assert process().out.decode().split() == [f"plain,{offered}"]
