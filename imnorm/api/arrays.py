@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from numbers import Real
 from typing import TYPE_CHECKING, Any, TypedDict
 
-from imnorm.api.declarations import build
-from imnorm.errors import Notice
+from imnorm.api.declarations import build, checked, options_of
+from imnorm.api.kinds import Choice, Whole
+from imnorm.engine.settings import LAYOUTS
+from imnorm.errors import Notice, UsageError
 
 if TYPE_CHECKING:
     import numpy as np
@@ -30,10 +33,35 @@ class ArrayOptions(InputOptions, total=False):
     out: Array | None  # Receives the result.
 
 
+ARRAY_KEYWORDS = frozenset(ArrayOptions.__annotations__)
+_LAYOUT, _BITS = Choice(*LAYOUTS), Whole(1, 64)
+
+
+def check_keywords(
+    function: str, given: Mapping[str, Any], known: Collection[str], named: Iterable[str] = ()
+) -> None:
+    """Do for `**given` what Python does for the keywords that a signature has `named`."""
+    for keyword, value in given.items():
+        if keyword not in known:
+            import difflib
+
+            close = difflib.get_close_matches(keyword, [*known, *named], 1)
+            advice = f". Did you mean '{close[0]}'?" if close else ""
+            raise TypeError(f"{function}() got an unexpected keyword argument '{keyword}'{advice}")
+        if keyword == "layout":
+            checked("layout", _LAYOUT, value)
+        elif keyword == "bits" and value is not None and checked("bits", _BITS, value) != value:
+            raise UsageError(f"bits takes {_BITS.wanted}, not {value!r}")
+        elif keyword == "nodata" and not (value is None or isinstance(value, Real)):
+            raise UsageError(f"nodata takes a number, not {value!r:.80}")
+
+
 def call(name: str, arguments: Mapping[str, Any]) -> Array:
     """Run one step on the arguments of its public function."""
     from imnorm.engine import in_memory
 
+    if arguments["common"]:
+        check_keywords(name, arguments["common"], ARRAY_KEYWORDS, options_of(name))
     step = build(name, arguments)
     result, notices = in_memory.transform([step], arguments["x"], layouts_for([step]), **arguments["common"])
     warn(notices, depth=2)
@@ -42,8 +70,13 @@ def call(name: str, arguments: Mapping[str, Any]) -> Array:
 
 def layouts_for(steps: Sequence[Step]) -> list[str]:
     """In Python, a 2-D array is one grey image, unless a step works on rows of features."""
-    rows = any(step.multiplies for step in steps)
+    rows = any(step.multiplies and step.per == "pixel" for step in steps)
     return [*(layout for step in steps for layout in step.layouts), "nf" if rows else "hw"]
+
+
+def batch_layout(layout: str | None) -> str:
+    """The layout of several samples like those of an array, or like image files."""
+    return "n" + (layout or "hwc").removeprefix("n")
 
 
 def warn(notices: Iterable[str], depth: int) -> None:

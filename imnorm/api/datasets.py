@@ -3,26 +3,26 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal, Unpack
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from imnorm.api import jobs, statistics
-from imnorm.api.arrays import InputOptions, layouts_for, warn
+from imnorm.api.arrays import InputOptions, check_keywords, layouts_for, warn
 from imnorm.api.declarations import checked
 from imnorm.api.kinds import Bytes, Choice, Number, Numbers, Whole
 from imnorm.api.model import Model
 from imnorm.api.recipe import parse
 from imnorm.api.shared_options import PERCENTILES
+from imnorm.engine.in_memory import as_array
 from imnorm.engine.settings import Progress, Reading, Running
 from imnorm.engine.survey import Survey
 from imnorm.errors import InputError
 from imnorm.kernels import pool
 from imnorm.steps.base import Step
 
-Sources = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | ArrayLike
+Sources = str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | ArrayLike
 
 
 class DatasetOptions(InputOptions, total=False):
@@ -41,6 +41,9 @@ def fit(recipe: str, sources: Sources, **options: Unpack[DatasetOptions]) -> Mod
     >>> model.apply(np.uint8([[100, 150]]))
     array([[0. , 0.5]], dtype=float32)
     """
+    check_keywords("fit", options, DatasetOptions.__annotations__)
+    if not isinstance(recipe, str):
+        raise TypeError("fit() takes the recipe first, as in fit('gcn | zca', images)")
     steps, collector = parse(recipe), _Collector(options.get("on_error") == "skip")
     found = jobs.fit(steps, _request(steps, sources, collector, **options))
     assert found
@@ -60,6 +63,7 @@ def stats(
     >>> stats(np.uint8([[[0, 0]], [[200, 200]]]), layout="nhw")["std"]
     [100.0]
     """
+    check_keywords("stats", options, DatasetOptions.__annotations__, ["recipe", "percentiles"])
     steps, collector = parse(recipe) if recipe else [], _Collector(options.get("on_error") == "skip")
     points = checked("percentiles", Numbers(Number(0, 100)), percentiles) if len(percentiles) else ()
     with statistics.measuring(steps, _request(steps, sources, collector, **options), bool(points)) as job:
@@ -111,15 +115,22 @@ def _request(
         checked("on_error", Choice("stop", "skip"), on_error),
         checked("memory", Bytes(), memory),
         sample=checked("sample", Whole(), sample),
-        seed=seed,
+        seed=checked("seed", Whole(0, 2**63), seed),
         scheduler=scheduler,
     )
     request = jobs.Request(
         reading=Reading(layout, key, bits, nodata, mask), running=running, progress=progress
     )
-    paths = [sources] if isinstance(sources, str | os.PathLike) else sources
-    if isinstance(paths, list | tuple) and all(isinstance(path, str | os.PathLike) for path in paths):
-        request.names = list(map(os.fspath, paths))
+    if isinstance(sources, str | os.PathLike):
+        sources = [sources]
+    elif isinstance(sources, Iterator):
+        sources = list(sources)
+    if (
+        isinstance(sources, Iterable)
+        and not hasattr(sources, "shape")
+        and all(isinstance(path, str | os.PathLike) for path in sources)
+    ):
+        request.names = list(map(os.fspath, sources))
     else:
-        request.array, request.layouts = np.asarray(sources), layouts_for(steps)
+        request.array, request.layouts = as_array(sources), layouts_for(steps)
     return request

@@ -8,7 +8,7 @@ from typing import Any, Unpack
 from numpy.typing import ArrayLike
 
 from imnorm.api import model_file, recipe
-from imnorm.api.arrays import ArrayOptions, layouts_for, warn
+from imnorm.api.arrays import ARRAY_KEYWORDS, ArrayOptions, batch_layout, check_keywords, warn
 from imnorm.api.model_file import Fit
 from imnorm.engine import in_memory
 from imnorm.io import sinks, storage
@@ -40,10 +40,17 @@ class Model:
 
     def apply(self, x: ArrayLike, *, inverse: bool = False, **common: Unpack[ArrayOptions]) -> Array:
         """Transform one sample or a batch. With `inverse`, turn results back into the fitted input's type."""
-        fit = self._fit
+        check_keywords("Model.apply", common, ARRAY_KEYWORDS, ["inverse"])
+        fit, unfolded = self._fit, None
         steps, like = fit.backwards() if inverse else (fit.steps, fit.input.spec)
-        options: dict[str, Any] = {"bits": None if inverse else fit.input.bits, **common}
-        result, notices = in_memory.transform(steps, x, [*fit.layouts, *layouts_for(steps)], like, **options)
+        options: dict[str, Any] = {**common}
+        if not inverse:
+            options["bits"] = common.get("bits") or fit.input.bits
+        elif fit.input.spec.shape and not like.shape:
+            unfolded = batch_layout(fit.input.layout)
+        # A 2-D array is a grey image to a model of images, and rows to any other.
+        hints = [layout for layout in fit.layouts if layout != "nf"] + ["hw"] if like.shape else ["nf"]
+        result, notices = in_memory.transform(steps, x, hints, like, unfolded, **options)
         warn(notices, depth=1)
         return result
 

@@ -16,15 +16,42 @@ from imnorm.engine.rendering import Rendering
 from imnorm.engine.settings import MAX_PIXELS, Reading
 from imnorm.engine.side_files import SideFiles
 from imnorm.engine.units import Part, Piece, Unit, as_batch, cut_rows, spec_of
-from imnorm.errors import UsageError
-from imnorm.io.arrays import as_numbers, check_numbers
+from imnorm.errors import InputError, UsageError
+from imnorm.io.arrays import as_numbers
 from imnorm.io.sources import ArrayRoot, Source
 from imnorm.kernels.jit import Array
 from imnorm.kernels.machine import usable_memory
 from imnorm.steps.base import Step
-from imnorm.steps.batch import Spec, Target
+from imnorm.steps.batch import DType, Spec, Target
 
 _SOURCE = Source(ArrayRoot(None), "array.npy", 0, 0)
+
+# Pillow's modes whose array is not the picture's grey or RGB values. Alpha is left out, as it is for files.
+_PILLOW_MODES = {
+    **dict.fromkeys(("1", "LA"), "L"),
+    **dict.fromkeys(("P", "PA", "RGBA", "RGBX", "CMYK", "YCbCr", "HSV"), "RGB"),
+}
+
+
+def as_array(x: Any) -> Array:
+    """A caller's values, without a copy where NumPy can view them. A masked array stays one."""
+    if isinstance(x, np.ndarray):
+        if hasattr(x, "mask"):  # Asking np.ma would import it.
+            as_numbers(x.data)
+            return x
+    elif hasattr(x, "getbands") and x.mode in _PILLOW_MODES:
+        # Pillow warns when a palette's transparency goes straight to RGB.
+        x = (x.convert("RGBA") if x.mode == "P" else x).convert(_PILLOW_MODES[x.mode])
+    elif isinstance(x, list | tuple) and x and hasattr(x[0], "getbands"):
+        x = list(map(as_array, x))
+    try:
+        return as_numbers(x)
+    except ValueError as error:
+        if isinstance(error, InputError):
+            raise
+        raise InputError(
+            f"the input is not one array ({error}); give samples of one size, or one at a time"
+        ) from error
 
 
 def transform(
@@ -32,6 +59,7 @@ def transform(
     x: Any,
     hints: Sequence[str],
     like: Spec | None = None,
+    unfolded: str | None = None,
     /,
     *,
     layout: str | None = None,
@@ -41,8 +69,11 @@ def transform(
     dtype: Any = None,
     out: Array | None = None,
 ) -> tuple[Array, dict[str, None]]:
-    """The result, and the notices on it. `like` is a model's input; its steps need no loading or fitting."""
-    values, pipeline = as_numbers(x), Pipeline(steps)
+    """The result, and the notices on it. `like` is a model's input; its steps need no loading or fitting.
+
+    `unfolded` is the layout of the batch that rows of features turn back into, if they do.
+    """
+    values, pipeline = as_array(x), Pipeline(steps)
     is_row = values.ndim == 1 and not layout and not (like and not like.shape)
     if is_row:
         values, layout, mask = values[None], "hw", None if mask is None else np.asarray(mask)[None]
@@ -52,9 +83,15 @@ def transform(
 
     planned = pipeline.plan(spec)
     planned = planned._replace(planar=spec.planar and bool(planned.shape))
+    if unfolded:
+        planned = planned._replace(planar=layouts.is_planar(unfolded))
+        layout = unfolded if layout[0] == "n" else unfolded[1:]
     shape = layouts.join(unit.samples, planned, layout)
-    dtype = out.dtype if dtype is None and isinstance(out, np.ndarray) else dtype
-    rendering = Rendering(None if dtype is None else check_numbers(np.dtype(dtype)), nodata=nodata)
+    if dtype is None and isinstance(out, np.ndarray):
+        dtype = out.dtype
+    elif dtype is None and nodata is None and hasattr(values, "mask"):
+        dtype = planned.floats  # Masked values come back as NaN.
+    rendering = Rendering(None if dtype is None else _result_type(dtype), nodata=nodata)
     shape, stored = shape[1:] if is_row and shape[0] == 1 else shape, rendering.stored(planned)
     if out is not None and not (
         isinstance(out, np.ndarray) and (out.shape, out.dtype) == (shape, stored) and out.flags.writeable
@@ -62,19 +99,41 @@ def transform(
         raise UsageError(f"out must be a writable {stored} array of shape {shape}")
     direct = out is not None and out.flags.carray and stored.isnative and not np.may_share_memory(out, values)
     result = out if out is not None and direct else np.empty(shape, stored.newbyteorder("="))
-    _fill(result.reshape(unit.samples, *planned.sample_shape), pipeline, unit, rendering, notices)
+    rows = np.asarray(result).reshape(unit.samples, *planned.sample_shape)
+    if unit.parts:
+        _fill(
+            np.moveaxis(rows, 1, -1) if unfolded and planned.planar else rows,
+            pipeline,
+            unit,
+            rendering,
+            notices,
+        )
     if out is None or direct:
         return result, notices
     out[...] = result
     return out, notices
 
 
+def _result_type(dtype: Any) -> DType:
+    try:
+        stored = np.dtype(dtype)
+        if stored.kind in "uif" and stored.itemsize <= 8:
+            return stored
+    except TypeError:
+        pass
+    raise UsageError(f"the result's type must be a NumPy integer or float of at most 64 bits, not {dtype}")
+
+
 def _as_unit(values: Array, pipeline: Pipeline, reading: Reading, loads: bool) -> tuple[Unit, Spec]:
     layout = reading.layout
     assert layout
     count, shape, channels = layouts.split(values.shape, layout)
-    spec = spec_of(shape, channels if count else 0, layouts.is_planar(layout), values.dtype, reading.bits)
-    mask = None if reading.mask is None else Masks(reading.mask, MAX_PIXELS).of(_SOURCE, count, shape)
+    spec = spec_of(shape, channels, layouts.is_planar(layout), values.dtype, reading.bits)
+    mask = (
+        None
+        if reading.mask is None or not count
+        else Masks(reading.mask, MAX_PIXELS).of(_SOURCE, count, shape)
+    )
     samples = values if layout[0] == "n" else values[None]
     if loads:
         FileLoader(reading.bits).load(pipeline.steps)
@@ -87,10 +146,15 @@ def _as_unit(values: Array, pipeline: Pipeline, reading: Reading, loads: bool) -
         )
 
     most = pipeline.rows_at_once(spec) if count > 1 else 1
-    return Unit([0], [_SOURCE], cut_rows(count, most, pipeline.batch_size, load), layout=layout), spec
+    parts = cut_rows(count, most, pipeline.batch_size, load) if count else []
+    return Unit([0], [_SOURCE], parts, layout=layout), spec
 
 
 def _fit(pipeline: Pipeline, unit: Unit, spec: Spec) -> dict[str, None]:
+    if not unit.parts:
+        if any(step.exports() for step in pipeline.steps):
+            raise InputError("an empty batch has no mean image to save; give some samples")
+        return {}
     if pipeline.multiplies:
         fitting.check_memory(pipeline, spec, unit.samples, usable_memory())
     for index in fitting.pending(pipeline):
@@ -110,7 +174,9 @@ def _fill(
 
         def final(spec: Spec) -> Target:
             target = rendering.target(spec)
-            return target._replace(out=own) if target.dtype == own.dtype else target
+            return (
+                target._replace(out=own) if target.dtype == own.dtype and own.flags.c_contiguous else target
+            )
 
         with np.errstate(all="ignore"):
             values = rendering.finish(pipeline.apply(piece.batch, part, final=final), notices)
