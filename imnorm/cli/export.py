@@ -1,0 +1,88 @@
+"""The `export` command."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from imnorm.api import kinds
+from imnorm.cli import flags
+from imnorm.cli.console import Console
+from imnorm.engine.settings import LAYOUTS
+from imnorm.errors import UsageError
+
+_BATCH_LAYOUTS = [layout for layout in LAYOUTS if layout[0] == "n"]
+_INPUT_TYPES = ("uint8", "uint16", "int16", "float16", "float32", "float64")
+_GRAPH = [
+    flags.Flag(
+        "ONNX graph",
+        "--layout",
+        type=click.Choice(_BATCH_LAYOUTS, case_sensitive=False),
+        metavar="NAME",
+        help=f"The input's axes: {', '.join(_BATCH_LAYOUTS)}.  [default: nhwc, or as the fitted array]",
+    ),
+    flags.Flag(
+        "ONNX graph",
+        "--input-dtype",
+        type=click.Choice(_INPUT_TYPES, case_sensitive=False),
+        metavar="NAME",
+        help=f"The input's type: {', '.join(_INPUT_TYPES)}.  [default: as the first fitted sample]",
+    ),
+    flags.Flag(
+        "ONNX graph",
+        "--input-channels",
+        type=flags.Of(kinds.Whole(1, 1 << 20)),
+        help="The input's channels.  [default: as the first fitted sample]",
+    ),
+    flags.Flag(
+        "ONNX graph",
+        "--out-layout",
+        type=click.Choice(["nhwc", "nchw"], case_sensitive=False),
+        help="The output's axes.  [default: as the input]",
+    ),
+]
+
+
+@flags.command(
+    flags.argument("model"),
+    flags.option(
+        "--to",
+        type=click.Choice(["onnx", "json"], case_sensitive=False),
+        required=True,
+        help="A graph of the recipe, or its mean and std for torchvision and Hugging Face.",
+    ),
+    _GRAPH,
+    flags.output("FILE|-", "The export. JSON goes to standard output by default.", required=False),
+    flags.MANNERS,
+)
+def export(model: str, to: str, output: str | None, overwrite: bool, **given: Any) -> None:
+    """Write a model as an ONNX graph, or as a mean and std.
+
+    \b
+    Examples:
+      imnorm export model.npz --to onnx --input-dtype uint8 --out-layout nchw -o preprocess.onnx
+      imnorm export model.npz --to json
+    """
+    with Console(given) as console:
+        from imnorm.api import exports
+
+        if to == "onnx":
+            if not output:
+                raise UsageError("--to onnx needs a file; add one, such as -o model.onnx")
+            flags.refuse_shared_stdout(output, given)
+        elif given["as_json"] and output in (None, "-"):
+            raise UsageError("--json and the export would share standard output; drop --json, or add -o FILE")
+        ports = exports.Ports(*(given[name] for name in exports.Ports._fields))
+        report, notices = exports.export(model, to, output or "-", overwrite, ports)
+        for text in notices:
+            console.notice(text)
+        console.report |= report
+        console.remarks.append(f"wrote {'standard output' if report['output'] == '-' else report['output']}")
+        console.remarks += [
+            _described(report[key]) for key in ("graph_input", "graph_output") if key in report
+        ]
+
+
+def _described(port: dict[str, Any]) -> str:
+    return f"{port['name']} {port['dtype']} {port['layout']} ({', '.join(map(str, port['shape']))})"

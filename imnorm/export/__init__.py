@@ -1,0 +1,1 @@
+"""Fitted recipes in the forms that other programs run."""

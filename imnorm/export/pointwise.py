@@ -1,0 +1,121 @@
+"""The graphs of steps that map each value or pixel on its own, given their statistics."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from imnorm.export import statistics
+from imnorm.export.graph import Term, Value, clip, maximum, reciprocal, rint, sqrt, where
+from imnorm.export.stage import Stage, affine
+from imnorm.steps.binned import Binned
+from imnorm.steps.bn import Bn
+from imnorm.steps.center import Center
+from imnorm.steps.clip import Clip
+from imnorm.steps.flatfield import Flatfield
+from imnorm.steps.gamma import Gamma
+from imnorm.steps.gcn import Gcn
+from imnorm.steps.gray import Gray
+from imnorm.steps.minmax import Minmax
+from imnorm.steps.rescale import Rescale
+from imnorm.steps.rgb import Rgb
+from imnorm.steps.zscore import Zscore
+
+
+def rescale(stage: Stage, step: Rescale) -> Value:
+    return affine(stage.x, divisor=step.scale_of(stage.spec).top)
+
+
+def limit(stage: Stage, step: Clip) -> Value:
+    return stage.clipped(step.options.low, step.options.high)
+
+
+def rgb(stage: Stage, step: Rgb) -> Value:
+    return stage.as_colour().x
+
+
+def gray(stage: Stage, step: Gray) -> Value:
+    return stage.x if stage.spec.channels == 1 else _luma(stage)
+
+
+def _luma(stage: Stage) -> Value:
+    red, green, blue = (stage.x.trimmed(stage.channel_axis, index, 2 - index) for index in range(3))
+    return green + (299 * (red - green) + 114 * (blue - green)) / 1000
+
+
+def gamma(stage: Stage, step: Gamma) -> Value:
+    top = step.scale_of(stage.spec).top
+    return affine(affine(stage.x, divisor=top) ** step.options.gamma, scale=top * step.options.gain)
+
+
+def flatfield(stage: Stage, step: Flatfield) -> Value:
+    assert step.params
+    return affine(stage.x, *(stage.spread(step.params[name], "pixel") for name in ("dark", "gain")))
+
+
+def center(stage: Stage, step: Center) -> Value:
+    if step.params:
+        return stage.x - stage.spread(step.params["mean"], step.per)
+    return stage.x - statistics.mean(stage, statistics.pooled_axes(stage, step))
+
+
+def zscore(stage: Stage, step: Zscore) -> Value:
+    mean: Term
+    if step.params:
+        mean, std = (stage.spread(lanes, step.per) for lanes in step.terms(step.params, stage.spec))
+    else:
+        axes = statistics.pooled_axes(stage, step)
+        mean = statistics.mean(stage, axes)
+        std = sqrt(statistics.average(statistics.squares_about(stage, mean), axes))
+        mean, std = step.terms({"mean": mean, "std": std}, stage.spec)
+    x = stage.x.take([2, 1, 0], stage.channel_axis) if step.given.get("bgr") else stage.x
+    return affine(x, mean, where(std > 0, 1.0, 0.0), where(std > 0, std, 1.0))
+
+
+def gcn(stage: Stage, step: Gcn) -> Value:
+    options, axes = step.options, statistics.pooled_axes(stage, step)
+    mean = statistics.mean(stage, axes)
+    pool = statistics.total if options.norm == "l2" else statistics.average
+    spread = pool(statistics.squares_about(stage, mean), axes)
+    divisor = maximum(sqrt(affine(spread, offset=options.bias)), options.eps)
+    return affine(stage.x, mean, affine(reciprocal(divisor), scale=options.scale))
+
+
+def bn(stage: Stage, step: Bn) -> Value:
+    assert step.params
+    terms = step.params["mean"], step.gain(step.params), step.params["bias"]
+    mean, gain, bias = (stage.spread(lanes, "channel") for lanes in terms)
+    return affine(stage.x, mean, gain, 1, bias)
+
+
+def minmax(stage: Stage, step: Minmax) -> Value:
+    axes = statistics.pooled_axes(stage, step)
+    low: Term
+    high: Term
+    if step.params:
+        low, high = (stage.spread(step.params[name], step.per) for name in ("low", "high"))
+    elif step.options.percentile:
+        low, high = statistics.percentiles(stage, axes, step.options.percentile)
+    else:
+        low, high = (statistics.extreme(stage, axes, highest) for highest in (False, True))
+    (start, end), span = step.ends(step.plan(stage.spec)), high - low
+    result = affine(stage.x, low, where(span > 0, end - start, 0.0), where(span > 0, span, 1.0), start)
+    return result if step.options.no_clip else stage.holding(result).clipped(*sorted((start, end)))
+
+
+def table(stage: Stage, step: Binned) -> Value:
+    """A histogram step that was fitted on the dataset."""
+    if not step.uses_luma(stage.spec):
+        return _looked_up(stage, step)
+    scale = step.scale_of(stage.spec)
+    luma = Stage(_luma(stage), stage.spec._replace(channels=1), stage.gaps).stored()
+    luma = luma.holding(rint(luma.x)) if scale.levels else luma
+    return stage.holding(stage.x + (_looked_up(luma, step) - luma.x)).clipped(scale.bottom, scale.top)
+
+
+def _looked_up(stage: Stage, step: Binned) -> Value:
+    assert step.params
+    (_, lanes, count), bins = step.params["table"].shape, step.params["bins"]
+    first, density = (stage.spread(bins[:, row], "channel") for row in range(2))
+    indices = rint(clip(affine(stage.filled(0), first, density), 0, count - 1))
+    entries = stage.x.graph.constant(step.params["table"].reshape(-1))
+    return stage.keeping_gaps(entries.take(affine(indices, offset=np.arange(lanes) * count), 0))
