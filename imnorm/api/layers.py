@@ -1,6 +1,6 @@
 """Network layers, on feature maps."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import TYPE_CHECKING, Annotated, Unpack
 
@@ -22,18 +22,22 @@ def bn(
     eps: Annotated[float | None, Option(Number(0), "ε, added to the variance.", 1e-5)] = None,
     batch_size: Annotated[int | None, Option(Whole(), "Samples in a mini-batch; all by default.")] = None,
     params: Annotated[
-        "Mapping[str, ArrayLike] | str | PathLike[str] | None",
+        "Mapping[str, ArrayLike] | Sequence[ArrayLike] | str | PathLike[str] | None",
         Option(
             Data("FILE"),
-            "A .npz or .safetensors with weight, bias, running_mean and running_var, or Keras's names. "
-            "Running statistics mean inference.",
+            "A .npz or .safetensors with weight, bias, running_mean and running_var, or their names in "
+            "Keras, ONNX, Flax or Caffe. Running statistics mean inference.",
         ),
     ] = None,
     prefix: Annotated[str | None, Option(Text("NAME"), "The layer's name in a whole checkpoint.")] = None,
     train: Annotated[bool, Option(Flag(), "Use the batch's statistics even if --params has others.")] = False,
     momentum: Annotated[
         float | None,
-        Option(Number(0, 1), "In a fit, keep running averages; the newest batch's share, as in PyTorch."),
+        Option(
+            Number(0, 1),
+            "In a fit, keep running averages: the newest batch's share, as in PyTorch, or the old value's "
+            "with any other --like. A peer has its own default.",
+        ),
     ] = None,
     like: Annotated[str | None, like("caffe", "keras", "onnx", "tensorflow", "torch")] = None,
     **common: Unpack[ArrayOptions],
@@ -59,7 +63,10 @@ def lrn(
     *,
     size: Annotated[int | None, Option(Whole(1, 99999), "n, the maps in a window.", 5)] = None,
     k: Annotated[float | None, Option(Number(0), "The constant term.", 2.0)] = None,
-    alpha: Annotated[float | None, Option(Number(0), "α, the factor of the sum.", 1e-4)] = None,
+    alpha: Annotated[
+        float | None,
+        Option(Number(0), "α, the factor of the sum; Caffe, ONNX and PyTorch divide it by n.", 1e-4),
+    ] = None,
     beta: Annotated[float | None, Option(Number(0), "β, the exponent.", 0.75)] = None,
     edge: Annotated[
         str, Option(Choice("zero", "replicate"), "Shorten the window at the ends, or copy the end maps.")

@@ -84,8 +84,8 @@ def zscore(
         "str | PathLike[str] | None",
         Option(
             Text("NAME|FILE"),
-            "imagenet, clip, inception, caffe (which gives BGR), or a Hugging Face preprocessor_config.json. "
-            "Presets know their units.",
+            "imagenet, clip, inception, caffe (which gives BGR), or a Hugging Face preprocessor_config.json "
+            "or its folder. Presets know their units.",
         ),
     ] = None,
     like: Annotated[str | None, like("keras", "sklearn", "tensorflow", "torchvision")] = None,
@@ -93,7 +93,8 @@ def zscore(
 ) -> "Array":
     """Standardise to mean 0 and std 1.
 
-    y = (x − mean)/std, where the variance divides by N. Flat data gives 0.
+    y = (x − mean)/std, where the variance divides by N. Flat data gives 0. With --like torchvision, --mean
+    and --std are shares of the top, as after ToTensor.
 
     $ imnorm zscore --preset imagenet sample_images -o standard
 

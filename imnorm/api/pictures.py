@@ -49,7 +49,8 @@ def minmax(
 ) -> "Array":
     """Stretch values to fill a range.
 
-    y = a + (x − min)(b − a)/(max − min). A flat image gives a.
+    y = a + (x − min)(b − a)/(max − min). A flat image gives a. With --like opencv the range is still 0
+    to the top unless given, and the type is kept unless --dtype is given.
 
     $ imnorm minmax --percentile 1 99 sample_images -o stretched
 
@@ -78,7 +79,8 @@ def equalize(
 ) -> "Array":
     """Equalize the histogram.
 
-    y = (cdf(x) − cdf_min)/(N − cdf_min) · top. A flat image is unchanged.
+    y = (cdf(x) − cdf_min)/(N − cdf_min) · top. A flat image is unchanged. With --like opencv, colour needs
+    --color: luma goes through OpenCV's YCrCb.
 
     $ imnorm equalize sample_images -o equalized
 

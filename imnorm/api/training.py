@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from imnorm.api.arrays import layouts_for
+from imnorm.api.arrays import layouts_for, warn
 from imnorm.api.declarations import build, options_of
 from imnorm.api.model import Model
 from imnorm.engine import layouts
@@ -20,6 +20,7 @@ from imnorm.io.arrays import as_numbers
 from imnorm.kernels.jit import Array
 from imnorm.steps.batch import FLOAT64, Batch, DType
 from imnorm.steps.bn import Bn
+from imnorm.steps.lrn import Lrn
 
 
 class BnGradients(NamedTuple):
@@ -35,9 +36,9 @@ def bn_backward(x: ArrayLike, grad: ArrayLike, *, layout: str | None = None, **o
     BnGradients(dx=array([[0.],
            [0.]]), dgamma=array([1.]), dbeta=array([1.]))
     """
-    step, batch, dy, dtype = _prepare("bn", x, grad, layout, options)
-    dx, dgamma, dbeta = (each.astype(dtype, copy=False) for each in step.backward(batch, dy))
-    return BnGradients(dx.reshape(np.shape(x)), dgamma, dbeta)
+    step = loaded("bn", options)
+    warn(step.notices, depth=1)
+    return BnGradients(*gradients(step, x, grad, layout))
 
 
 def lrn_backward(x: ArrayLike, grad: ArrayLike, *, layout: str | None = None, **options: Any) -> Array:
@@ -46,15 +47,14 @@ def lrn_backward(x: ArrayLike, grad: ArrayLike, *, layout: str | None = None, **
     >>> lrn_backward([[2.0]], [[25.0]], size=1, k=1, alpha=1, beta=1, layout="nf").round(3)
     array([[-3.]])
     """
-    step, batch, dy, dtype = _prepare("lrn", x, grad, layout, options)
-    return step.backward(batch, dy).astype(dtype, copy=False).reshape(np.shape(x))
+    return gradients(loaded("lrn", options), x, grad, layout)[0]
 
 
 def bn_fold(
     weight: ArrayLike,
     bias: ArrayLike | None = None,
     *,
-    params: Model | Mapping[str, ArrayLike] | str | PathLike[str],
+    params: Model | Mapping[str, ArrayLike] | Sequence[ArrayLike] | str | PathLike[str],
     prefix: str | None = None,
     eps: float | None = None,
     like: str | None = None,
@@ -68,17 +68,28 @@ def bn_fold(
     >>> bn_fold([[4.0]], params={"running_mean": [1.0], "running_var": [4.0]}, eps=0)
     (array([[2.]]), array([-0.5]))
     """
-    if isinstance(params, Model):
-        step, *others = params._fit.steps
-        if others or step.name != "bn":
-            raise UsageError(f"only a model of one bn step can be folded, not '{params.recipe}'")
-    else:
-        step = _loaded("bn", {"params": params, "prefix": prefix, "eps": eps, "like": like})
+    step = foldable({"params": params, "prefix": prefix, "eps": eps, "like": like})
+    warn(step.notices, depth=1)
+    return folded(step, weight, bias, axis)
+
+
+def foldable(options: Mapping[str, Any]) -> Bn:
+    """The bn step that `params`, a model or parameters, stands for."""
+    if not isinstance(model := options["params"], Model):
+        return loaded("bn", options)
+    step, *others = model._fit.steps
+    if others or not isinstance(step, Bn):
+        raise UsageError(f"only a model of one bn step can be folded, not '{model.recipe}'; fit bn alone")
+    if any(options[name] is not None for name in ("prefix", "eps", "like")):
+        raise UsageError("a model holds its own options; drop --prefix, --eps and --like")
+    return step
+
+
+def folded(step: Bn, weight: ArrayLike, bias: ArrayLike | None, axis: int | None) -> tuple[Array, Array]:
     if step.params is None:
         raise UsageError("the bn parameters hold no running statistics to fold; check --prefix, or fit them")
-    assert isinstance(step, Bn)
     gain, weights = step.gain(step.params)[0], as_numbers(weight)
-    axis = (-1 if like in ("keras", "tensorflow") else 0) if axis is None else axis
+    axis = (-1 if step.options.like in ("keras", "tensorflow") else 0) if axis is None else axis
     shifts = np.zeros(len(gain)) if bias is None else as_numbers(bias)
     if (
         not -weights.ndim <= axis < weights.ndim
@@ -90,12 +101,20 @@ def bn_fold(
             f"and a bias of shape {shifts.shape}; check the layers' names and --axis"
         )
     dtype = weights.dtype.newbyteorder("=") if weights.dtype.kind == "f" else np.dtype(np.float32)
-    folded = np.moveaxis(np.moveaxis(weights, axis, -1) * gain, -1, axis)
+    scaled = np.moveaxis(np.moveaxis(weights, axis, -1) * gain, -1, axis)
     shifts = (shifts - step.params["mean"][0]) * gain + step.params["bias"][0]
-    return np.ascontiguousarray(folded, dtype), shifts.astype(dtype)
+    return _narrowed(scaled, dtype), _narrowed(shifts, dtype)
 
 
-def _loaded(name: str, options: Mapping[str, Any]) -> Any:
+def _narrowed(values: Array, dtype: DType) -> Array:
+    with np.errstate(over="ignore"):
+        narrow = np.ascontiguousarray(values, dtype)
+    if narrow is not values and (np.isinf(narrow) & np.isfinite(values)).any():
+        raise InputError(f"the result is too large for {dtype}; convert the input to a wider type")
+    return narrow
+
+
+def loaded(name: str, options: Mapping[str, Any]) -> Any:
     if unknown := options.keys() - options_of(name).keys():
         raise TypeError(f"{name} has no option '{min(unknown)}'")
     step = build(name, options)
@@ -103,19 +122,19 @@ def _loaded(name: str, options: Mapping[str, Any]) -> Any:
     return step
 
 
-def _prepare(
-    name: str, x: ArrayLike, grad: ArrayLike, layout: str | None, options: Mapping[str, Any]
-) -> tuple[Any, Batch, Array, DType]:
-    step, values, dy = _loaded(name, options), as_numbers(x), as_numbers(grad)
+def gradients(step: Bn | Lrn, x: ArrayLike, grad: ArrayLike, layout: str | None) -> list[Array]:
+    """The gradient at the input, then those of the layer's parameters. They are computed in float64."""
+    values, dy = as_numbers(x), as_numbers(grad)
     if dy.shape != values.shape:
         raise InputError(f"the gradient has shape {dy.shape} and the input {values.shape}; they must agree")
     layout = layouts.choose(values.shape, layout, layouts_for([step]))
     count, shape, channels = layouts.split(values.shape, layout)
     spec = spec_of(shape, channels if count else 0, layouts.is_planar(layout), values.dtype, None)
     step.plan(step.accept(spec, step.params))
-    values, dy = (
+    samples, dy = (
         np.require(each, FLOAT64, ["C", "A"]).reshape(count, *spec.sample_shape) for each in (values, dy)
     )
-    batch = Batch(values, spec)
-    batch.refuse_gaps(f"the gradient of {name}")
-    return step, batch, dy, spec.floats
+    for each in (samples, dy):
+        Batch(each, spec).refuse_gaps(f"the gradient of {step.name}")
+    dx, *others = step.backward(Batch(samples, spec), dy)
+    return [_narrowed(each, spec.floats) for each in (dx.reshape(values.shape), *others)]

@@ -12,7 +12,8 @@ from imnorm.api.declarations import build
 from imnorm.api.model import load
 from imnorm.engine import layouts
 from imnorm.engine.given import FileLoader
-from imnorm.errors import UsageError, listed
+from imnorm.engine.settings import Progress
+from imnorm.errors import InputError, UsageError, listed
 from imnorm.io import sinks, storage
 from imnorm.io.arrays import Tensors, npy_header
 from imnorm.io.listing import find_sources
@@ -29,20 +30,25 @@ def backward(
     layout: str | None,
     output: str,
     overwrite: bool,
+    progress: Progress,
 ) -> dict[str, Any]:
     """Write the gradients of the step `name` for the input and output gradient in `files`; gives a report."""
-    step = build(name, options)
+    step: Any = build(name, options)
     _check_output(output, ".npz" if name == "bn" else ".npy", overwrite, [*files, *FileLoader().load([step])])
-    x, grad = map(_read_array, files, keys)
+    if files.count(storage.STANDARD) > 1:
+        raise UsageError("standard input can be read only once; name a file for the input or for --grad")
+    x, grad = map(_read_array, files, keys, ("--key", "--grad-key"))
+    for text in step.notices:
+        progress.notice(text)
     with storage.naming(files[0], UsageError):
         layout = layouts.choose(x.shape, layout, step.layouts)
     with storage.naming(files[0]):
-        found = getattr(training, f"{name}_backward")(x, grad, layout=layout, **options)
+        found = training.gradients(step, x, grad, layout)
     with sinks.whole_file(output, overwrite) as file:
         if name == "bn":
-            np.savez(file, **found._asdict())
+            np.savez(file, dx=found[0], dgamma=found[1], dbeta=found[2])
         else:
-            file.writelines([npy_header(found.shape, found.dtype), found.data])
+            file.writelines([npy_header(found[0].shape, found[0].dtype), found[0].data])
     return {"output": output, "written": 1, "images": 1, "layout": layout, "modes": [step.describe()]}
 
 
@@ -53,8 +59,9 @@ def fold(
     options: Mapping[str, Any],
     output: str,
     overwrite: bool,
+    progress: Progress,
 ) -> dict[str, Any]:
-    """Write the folded weight and bias of `layer`, under the names that it had."""
+    """Write the folded `weight`, or `kernel` if that was its name, and `bias` of `layer`."""
     params = options["params"] or checkpoint
     _check_output(output, ".npz", overwrite, [checkpoint, params])
     with FileLoader() as loader:
@@ -66,18 +73,18 @@ def fold(
             )
         if params == checkpoint and (layer or "") == (options["prefix"] or ""):
             raise UsageError("name the bn layer with --prefix, or its file with --params")
-        bias, name = (
-            find_key(tensors, layer or "", ("bias",)),
-            "kernel" if "kernel" in weight[-8:] else "weight",
-        )
+        bias = find_key(tensors, layer or "", ("bias",))
+        name = "kernel" if weight.removesuffix(":0").endswith("kernel") else "weight"
         statistics = load(params) if "header" in loader.tensors(params) else params
         axis = -1 if axis is None and name == "kernel" else axis
-        folded = training.bn_fold(
-            tensors[weight], tensors[bias] if bias else None, **{**options, "params": statistics}, axis=axis
-        )
+        step = training.foldable({**options, "params": statistics})
+        for text in step.notices:
+            progress.notice(text)
+        folded = training.folded(step, tensors[weight], tensors[bias] if bias else None, axis)
     with sinks.whole_file(output, overwrite) as file:
         np.savez(file, **dict(zip((name, "bias"), folded, strict=True)))  # type: ignore[arg-type]
-    return {"output": output, "written": 1, "images": 1, "modes": [f"{name} {folded[0].shape} and bias"]}
+    modes = [f"{name} {folded[0].shape} and bias", f"eps {step.options.eps:g}"]
+    return {"output": output, "written": 1, "images": 1, "modes": modes}
 
 
 def _check_output(location: str, suffix: str, overwrite: bool, inputs: Sequence[str | None]) -> None:
@@ -87,10 +94,13 @@ def _check_output(location: str, suffix: str, overwrite: bool, inputs: Sequence[
     sinks.sweep(location)
 
 
-def _read_array(location: str, key: str | None) -> Array:
+def _read_array(location: str, key: str | None, flag: str) -> Array:
     listing = find_sources([location])
     if not listing.one_file:
         raise UsageError(f"{location} is not one array file; name a .npy, .npz or .safetensors")
     (source,) = listing.sources
     with storage.naming(source.location), source.root.open(source) as file:
-        return Tensors(file).open(key).whole()
+        tensors = Tensors(file)
+        if key not in tensors and "" not in tensors and (key or len(tensors) != 1):
+            raise InputError(f"pick one of its arrays with {flag}. The keys are: {listed(tensors)}")
+        return tensors.open(key).whole()

@@ -64,7 +64,7 @@ def _backward(step: str, names: tuple[str, ...], given: dict[str, Any]) -> None:
         flags.refuse_shared_stdout(given["output"], given)
         inputs = (given["x"], given["grad"]), (given["key"], given["grad_key"]), given["layout"]
         console.report |= backward(
-            step, {name: given[name] for name in names}, *inputs, given["output"], given["overwrite"]
+            step, {name: given[name] for name in names}, *inputs, given["output"], given["overwrite"], console
         )
 
 
@@ -95,5 +95,5 @@ def bn_fold(
 
         flags.refuse_shared_stdout(output, given)
         console.report |= fold(
-            checkpoint, layer, axis, {name: given[name] for name in _FOLDED}, output, overwrite
+            checkpoint, layer, axis, {name: given[name] for name in _FOLDED}, output, overwrite, console
         )

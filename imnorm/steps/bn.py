@@ -13,7 +13,7 @@ from imnorm.kernels.jit import Array
 from imnorm.steps import maps, measures
 from imnorm.steps.base import Learning, Loader, Measure, Params, Scope, Step
 from imnorm.steps.batch import Batch, Per, Spec, Target
-from imnorm.steps.checkpoint import bn_parameters
+from imnorm.steps.checkpoint import bn_keys, bn_parameters, in_order
 from imnorm.steps.summaries import Decaying, Moments
 
 
@@ -21,7 +21,7 @@ class Bn(Step):
     name = "bn"
     learns = ("mean", "variance", "weight", "bias")
     layouts: ClassVar[tuple[str, ...]] = ("nf",)
-    running_ddof: ClassVar[int] = 1
+    running_ddof = 1
     allows_lone_value: ClassVar[bool] = False
 
     def __init__(self, options: Mapping[str, object]) -> None:
@@ -33,7 +33,17 @@ class Bn(Step):
             if self.options.prefix:
                 raise UsageError("bn: --prefix picks a layer in a checkpoint; name that with --params")
             return
-        self.given = bn_parameters(loader.tensors(self.options.params), self.options.prefix or "")
+        source = self.options.params
+        tensors = (
+            in_order(source) if isinstance(source, list | tuple | np.ndarray) else loader.tensors(source)
+        )
+        keys = bn_keys(tensors, self.options.prefix or "")
+        self.given = bn_parameters(tensors, keys)
+        if "moving_" in keys.get("variance", "") and not self.options.like and self.options.eps == 1e-5:
+            self.notices.append(
+                "these bn parameters have Keras's names, and Keras's eps is 1e-3 unless the layer set "
+                "another; add --like keras, or give --eps"
+            )
         if "mean" in self.given and not self.options.train:
             self.params = self._with_affine(self.given["mean"], self.given["variance"])
 
@@ -57,11 +67,20 @@ class Bn(Step):
         return self.options.batch_size if self.params is None else None
 
     def describe(self) -> str:
-        if self.keeping or ("mean" in self.given and not self.options.train):
+        options, batches = self.options, f"batch size {self.options.batch_size or 'all'}"
+        if self.params is not None:
             mode = "inference"
+        elif not self.keeping:
+            mode = f"training, {batches}"
+        elif options.momentum is None:
+            mode = f"inference with population statistics, {batches}"
         else:
-            mode = f"training, batch size {self.options.batch_size or 'all'}"
-        return f"bn {mode}, eps {self.options.eps:g}"
+            mode = f"inference with running averages, momentum {options.momentum:g}, {batches}"
+        return f"bn {mode}, eps {options.eps:g}"
+
+    def advice(self, spec: Spec) -> list[str]:
+        unused = self.options.momentum is not None and not (self.keeping or self.options.like)
+        return ["bn's --momentum only matters to a model; use imnorm fit, or add --save-model"] * unused
 
     def accept(self, spec: Spec, params: Params | None) -> Spec:
         length = next((values.shape[1] for values in self.given.values()), spec.channels)
@@ -85,18 +104,18 @@ class Bn(Step):
         if self.options.momentum is None:
             self._refuse_lone_values(freedom + 1)
             return self._with_affine(mean / np.maximum(weight, 1), variance / np.maximum(freedom, 1))
-        return self._with_affine(*self.running(averages.decay, mean, variance))
+        return self._with_affine(*self.running(averages.decay, weight, mean, variance))
 
     def _of_batches(self, found: Moments) -> Params:
         self._refuse_lone_values(found.count)
         return self._with_affine(found.mean, found.variance())
 
-    def new_share(self) -> float:
-        """The weight of the newest batch in a running average."""
-        return self.options.momentum
+    def shares(self) -> tuple[float, float]:
+        """The weights of the old value and of the newest batch in a running average."""
+        return 1 - self.options.momentum, self.options.momentum
 
-    def running(self, decay: Array, mean: Array, variance: Array) -> tuple[Array, Array]:
-        """Add what is left of the starting values to the decayed sums."""
+    def running(self, decay: Array, weight: Array, mean: Array, variance: Array) -> tuple[Array, Array]:
+        """Add what is left of the starting values to the decayed sums, whose terms weigh `weight` in all."""
         return mean + decay * self.given.get("mean", 0.0), variance + decay * self.given.get("variance", 1.0)
 
     def _averages(self, batches: Moments) -> Decaying:
@@ -106,10 +125,10 @@ class Bn(Step):
             sums = [count, count * mean, batches.squares, np.maximum(count - 1, 0)]
             return Decaying(np.ones(1), np.sum(sums, axis=1))
         self._refuse_lone_values(count)
-        share = self.new_share()
-        weights = share * (1 - share) ** np.arange(len(count) - 1, -1, -1.0)[:, None]
+        old, new = self.shares()
+        weights = new * old ** np.arange(len(count) - 1, -1, -1.0)[:, None]
         terms = np.array([np.ones_like(mean), mean, batches.variance(self.running_ddof), np.ones_like(mean)])
-        return Decaying(np.array([(1 - share) ** len(count)]), (terms * weights).sum(axis=1))
+        return Decaying(np.array([old ** len(count)]), (terms * weights).sum(axis=1))
 
     def _refuse_lone_values(self, count: Array) -> None:
         if count.max(axis=-1).min() < 2 and not self.allows_lone_value:
@@ -139,9 +158,7 @@ class Bn(Step):
         return maps.affine(batch, target, params["bias"], undo, 1, params["mean"], "channel")
 
     def backward(self, batch: Batch, grad: Array) -> tuple[Array, Array, Array]:
-        """dx, dγ and dβ. In training, dx = γ/√(σ² + ε) · (dy − mean(dy) − x̂ · mean(dy · x̂)) in each mini-
-        batch.
-        """
+        """dx, dγ and dβ. In training, a mini-batch's dx is γ/√(σ² + ε) (dy − mean(dy) − x̂ mean(dy x̂))."""
         spec, size = batch.spec, self.batch_size or len(grad)
         dx, dgamma, dbeta = np.empty_like(grad), np.zeros(spec.channels), np.zeros(spec.channels)
         lanes, inner = spec.lanes("channel")

@@ -28,10 +28,10 @@ class Clahe(Step):
         batch.refuse_gaps(self.name)
         if self.options.color == "luma" and batch.spec.channels == 3:
             old = luma_levels(batch)
-            return with_luma(batch, old, self._each_channel(old), target)
-        return self._each_channel(batch)
+            return with_luma(batch, old, self.each_channel(old), target)
+        return self.each_channel(batch)
 
-    def _each_channel(self, batch: Batch) -> Batch:
+    def each_channel(self, batch: Batch) -> Batch:
         """Floats are binned into 65,536 levels from 0 to the top; signed levels are shifted up."""
         spec, scale = batch.spec, self.scale_of(batch.spec)
         span = scale.top - scale.bottom

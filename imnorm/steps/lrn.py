@@ -21,7 +21,10 @@ class Lrn(Step):
 
     def check(self) -> None:
         if self.options.size % 2 == 0:
-            raise UsageError("lrn: an even --size has no middle; use an odd one, or --like torch or onnx")
+            self.refuse_even_size()
+
+    def refuse_even_size(self) -> None:
+        raise UsageError("lrn: an even --size has no middle; use an odd one, or --like torch or onnx")
 
     def sides(self) -> tuple[int, int]:
         """How many neighbours below and above are in the window."""
@@ -78,7 +81,7 @@ class Lrn(Step):
         pool.split(lambda start, stop: response.window_sums(x, out, *window, start, stop), len(x), x.shape[1])
         return out.reshape(values.shape)
 
-    def backward(self, batch: Batch, grad: Array) -> Array:
+    def backward(self, batch: Batch, grad: Array) -> tuple[Array]:
         """dx = dy · d^−β − 2αβ · x · Σᵀ(dy · x · d^(−β−1)), where d = k + α Σx²."""
         x, (k, factor, beta) = batch.values.astype(FLOAT64, copy=False), self.constants()
         sums, axes = x, self._axes(batch.spec)
@@ -89,7 +92,7 @@ class Lrn(Step):
         shared = direct * x * inverse
         for axis in axes:
             shared = self._transposed_sums(shared, axis)
-        return direct - 2 * factor * beta * x * shared
+        return (direct - 2 * factor * beta * x * shared,)
 
     def _transposed_sums(self, values: Array, axis: tuple[int, int]) -> Array:
         """For each position, the sum over the windows that hold it, once for each time that they do."""

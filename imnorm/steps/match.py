@@ -11,7 +11,9 @@ from imnorm.steps.batch import Spec
 from imnorm.steps.binned import Binned
 
 
-class _Reference(Binned):
+class Reference(Binned):
+    """Learns the histogram that pictures are matched to."""
+
     name = "match"
 
     def learn(self, spec: Spec) -> Learning:
@@ -24,7 +26,7 @@ class Match(Binned):
     name = "match"
 
     def load(self, loader: Loader) -> None:
-        counter = _Reference({**vars(self.options), "scope": "dataset"})
+        counter = Reference({**vars(self.options), "scope": "dataset"})
         self.given, _ = loader.learn(self.options.reference, counter)
 
     def verify(self, spec: Spec) -> None:
@@ -35,13 +37,17 @@ class Match(Binned):
 
     def learn(self, spec: Spec) -> Learning:
         counts, bins, _ = yield from self.histogram(spec)
+        return {"table": self.matched(counts) * (self.scale_of(spec).top / self.given["top"]), "bins": bins}
+
+    def matched(self, counts: Array) -> Array:
+        """The reference's value for each bin of (groups, lanes, bins) counts."""
         shares = counts.cumsum(axis=-1) / np.maximum(counts.sum(axis=-1, keepdims=True), 1)
         table = np.empty(shares.shape)
         for lane in range(shares.shape[1]):
-            table[:, lane] = np.interp(shares[:, lane], *self._reference(lane, shares.shape[1]))
-        return {"table": table * (self.scale_of(spec).top / self.given["top"]), "bins": bins}
+            table[:, lane] = np.interp(shares[:, lane], *self.curve(lane, shares.shape[1]))
+        return table
 
-    def _reference(self, lane: int, lanes: int) -> tuple[Array, Array]:
+    def curve(self, lane: int, lanes: int) -> tuple[Array, Array]:
         """The cumulative shares and values for one lane. A grey image is matched to all channels together."""
         counts, values = self.given["counts"], self.given["values"]
         if len(counts) == lanes:

@@ -1,0 +1,54 @@
+"""TensorFlow 2: `per_image_standardization`, `local_response_normalization` and Keras 2's batch norm."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+
+from imnorm.errors import UsageError
+from imnorm.steps import gcn, lrn, measures, zscore
+from imnorm.steps.base import Learning, Measure
+from imnorm.steps.batch import Spec
+from imnorm.steps.like import keras
+from imnorm.steps.like.peer import Peer, steps
+
+
+class _Standardisation(Peer):
+    """The std is at least 1/√n."""
+
+    layouts: ClassVar[tuple[str, ...]] = ("hwc", "nhwc")
+
+    def learn(self, spec: Spec) -> Learning:
+        found = yield Measure(partial(measures.moments, per="all"))
+        std = np.sqrt(np.maximum(found.variance(), 1 / np.maximum(found.count, 1)))
+        return {"mean": found.mean, "std": std, "scale": 1 / std}
+
+
+class Zscore(_Standardisation, zscore.Zscore):
+    fixed: ClassVar = {"scope": "image", "per": "all", "mean": None, "std": None, "preset": None}
+
+
+class Gcn(_Standardisation, gcn.Gcn):
+    fixed: ClassVar = {"scale": 1.0, "bias": 0.0, "eps": None, "norm": "std"}
+
+
+class Bn(keras.Bn):
+    def learn(self, spec: Spec) -> Learning:
+        self.running_ddof = int(len(spec.shape) == 2)  # The fused kernel, which serves 4-D maps only.
+        return super().learn(spec)
+
+
+class Lrn(Peer, lrn.Lrn):
+    """--size is 2 · depth_radius + 1, and --k is the bias."""
+
+    defaults: ClassVar[dict[str, Any]] = {"size": 11, "k": 1.0, "alpha": 1.0, "beta": 0.5}
+    fixed: ClassVar = {"edge": "zero", "within": False}
+    layouts = ("nhwc",)
+
+    def refuse_even_size(self) -> None:
+        raise UsageError(f"{self.label} has odd windows only; give --size 2 · depth_radius + 1")
+
+
+STEPS = steps(Zscore, Gcn, Bn, Lrn)
