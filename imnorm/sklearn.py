@@ -19,6 +19,7 @@ from imnorm.steps.base import Step
 
 try:
     from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+    from sklearn.utils.metaestimators import available_if
     from sklearn.utils.validation import check_array, check_is_fitted, check_non_negative, validate_data
 except ImportError as error:
     raise ImportError(extras.missing("sklearn", "imnorm.sklearn")) from error
@@ -95,6 +96,12 @@ class Normalizer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             )
         return result.reshape(len(result), -1)
 
+    def _may_invert(self) -> bool:
+        if hasattr(self, "model_"):
+            self.model_._fit.backwards()  # Its error names the step, and becomes the AttributeError's cause.
+        return True
+
+    @available_if(_may_invert)  # type: ignore[misc,untyped-decorator]
     def inverse_transform(self, X: ArrayLike) -> Array:
         """Undo `transform`, if every step has an inverse. Samples get the shape and type that `fit` met."""
         check_is_fitted(self, "model_")

@@ -24,7 +24,8 @@ RECIPES = ["zscore", "minmax", "gcn | zca --eps 0.1", "pca --whiten", "bn", "gam
 
 
 @estimator_checks.parametrize_with_checks([Normalizer(recipe) for recipe in RECIPES])
-def test_scikit_learns_own_checks(estimator, check):
+def test_scikit_learns_own_checks(estimator, check, monkeypatch):
+    monkeypatch.setenv("SCIPY_ARRAY_API", "1")  # One check skips itself without it.
     check(estimator)
 
 
@@ -80,6 +81,14 @@ def test_a_grid_search_over_recipes():
     search = GridSearchCV(pipeline, {"normalizer__recipe": recipes}, cv=2, error_score="raise")
     search.fit(digits.data[:400], digits.target[:400])
     assert search.best_params_ == {"normalizer__recipe": recipes[1]} and search.best_score_ > 0.8
+
+
+def test_only_a_recipe_with_an_inverse_has_inverse_transform():
+    table = noise((9, 3), np.float64)
+    assert hasattr(Normalizer("zscore").fit(table), "inverse_transform")
+    with pytest.raises(AttributeError) as caught:
+        Normalizer("gcn").fit(table).inverse_transform(table)
+    assert "gcn has no inverse" in str(caught.value.__cause__)
 
 
 def test_feature_names():
