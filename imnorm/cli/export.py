@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import click
@@ -12,35 +13,37 @@ from imnorm.cli.console import Console
 from imnorm.engine.settings import LAYOUTS
 from imnorm.errors import UsageError
 
-_BATCH_LAYOUTS = [layout for layout in LAYOUTS if layout[0] == "n"]
-_INPUT_TYPES = ("uint8", "uint16", "int16", "float16", "float32", "float64")
+_SECTION = "ONNX graph"
+_FIRST = "as the first fitted sample"
+
+
+def _choice(flag: str, names: Sequence[str], what: str, default: str) -> flags.Flag:
+    text = f"{what}: {', '.join(names)}.  [default: {default}]"
+    return flags.Flag(
+        _SECTION, flag, type=click.Choice(names, case_sensitive=False), metavar="NAME", help=text
+    )
+
+
 _GRAPH = [
-    flags.Flag(
-        "ONNX graph",
+    _choice(
         "--layout",
-        type=click.Choice(_BATCH_LAYOUTS, case_sensitive=False),
-        metavar="NAME",
-        help=f"The input's axes: {', '.join(_BATCH_LAYOUTS)}.  [default: nhwc, or as the fitted array]",
+        [each for each in LAYOUTS if each[0] == "n"],
+        "The input's axes",
+        "nhwc, or as the fitted array",
     ),
-    flags.Flag(
-        "ONNX graph",
+    _choice(
         "--input-dtype",
-        type=click.Choice(_INPUT_TYPES, case_sensitive=False),
-        metavar="NAME",
-        help=f"The input's type: {', '.join(_INPUT_TYPES)}.  [default: as the first fitted sample]",
+        ("uint8", "uint16", "int16", "float16", "float32", "float64"),
+        "The input's type",
+        _FIRST,
     ),
     flags.Flag(
-        "ONNX graph",
+        _SECTION,
         "--input-channels",
         type=flags.Of(kinds.Whole(1, 1 << 20)),
-        help="The input's channels.  [default: as the first fitted sample]",
+        help=f"The input's channels.  [default: {_FIRST}]",
     ),
-    flags.Flag(
-        "ONNX graph",
-        "--out-layout",
-        type=click.Choice(["nhwc", "nchw"], case_sensitive=False),
-        help="The output's axes.  [default: as the input]",
-    ),
+    _choice("--out-layout", ("nhwc", "nchw"), "The output's axes", "as the input"),
 ]
 
 

@@ -91,14 +91,18 @@ def test_each_step(recipe, dtype):
         assert_agree(graph, model, x)
 
 
+@pytest.mark.parametrize("eps", ["", "--eps 0.1"])
 @pytest.mark.parametrize(("count", "form"), [(40, "gains"), (400, "matrix")])
-def test_gcn_and_zca_give_what_apply_writes(count, form):
+def test_gcn_and_zca_give_what_apply_writes(count, form, eps):
     photo = read(SAMPLES / "chelsea.png")
     tiles = photo[:200, :200].reshape(25, 8, 25, 8, 3).swapaxes(1, 2).reshape(-1, 8, 8, 3)
-    cli("fit", "gcn | zca", save_all("train", tiles[:count]), "-o", "model.npz")
+    cli("fit", f"gcn | zca {eps}", save_all("train", tiles[:count]), "-o", "model.npz")
     assert f"1.{form}" in np.load("model.npz")
     cli("apply", "model.npz", save_all("test", tiles[-20:]), "-o", "test.npy")
-    np.testing.assert_allclose(exported()(tiles[-20:]), np.load("test.npy"), rtol=1e-5, atol=1e-5)
+    cli("apply", "model.npz", "test", "-o", "exact.npy", "--dtype", "float64")
+    found = exported()(tiles[-20:])
+    np.testing.assert_allclose(found, np.load("test.npy"), rtol=1e-5, atol=1e-5)
+    np.testing.assert_allclose(found, np.load("exact.npy"), rtol=1e-7, atol=1e-9)
 
 
 @pytest.mark.parametrize("recipe", ["lcn --window 9", "lcn --window 7 --weights gaussian", "gcn", "zscore"])
