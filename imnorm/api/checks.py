@@ -1,0 +1,129 @@
+"""Hold files to expectations, as `imnorm check` does."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from imnorm.api.jobs import Request
+from imnorm.engine.check_golden import Against
+from imnorm.engine.check_moments import DatasetMoments, Drift, ImageMoments
+from imnorm.engine.check_values import Within
+from imnorm.engine.checking import Check, Checking
+from imnorm.engine.pipeline import Pipeline
+from imnorm.errors import UsageError
+from imnorm.io import storage
+from imnorm.io.listing import Listing, find_sources
+
+_MOMENT_TOLERANCE = 1e-3
+_DRIFT_TOLERANCE = 0.2
+# One for each rank, with samples along the first axis so that the file streams.
+_ANY_LAYOUT = ("n", "nf", "nhw", "nhwc", "ndhwc")
+
+
+class Expectations(NamedTuple):
+    finite: bool = False
+    range: tuple[float, float] | None = None
+    mean: Sequence[float] | None = None
+    std: Sequence[float] | None = None
+    scope: Literal["dataset", "image"] | None = None
+    tolerance: float | None = None
+    against: str | None = None
+    rtol: float | None = None
+    atol: float | None = None
+    drift: str | None = None
+
+    def refuse_nonsense(self) -> None:
+        moments = self.mean or self.std
+        for name, serves, wanted in (
+            ("scope", moments, "--mean or --std"),
+            ("tolerance", moments or self.drift, "--mean, --std or --drift"),
+            ("rtol", self.against, "--against"),
+            ("atol", self.against, "--against"),
+        ):
+            if getattr(self, name) is not None and not serves:
+                raise UsageError(f"--{name} checks nothing by itself; add {wanted}")
+        if self.range and self.range[0] > self.range[1]:
+            raise UsageError("--range takes the lower end first; swap the two")
+        if self.mean and self.std and 1 < len(self.mean) != len(self.std) > 1:
+            raise UsageError("--mean and --std list different numbers of channels; give one value a channel")
+        if "" in (self.against, self.drift):
+            raise UsageError("--against or --drift was given an empty name; name a file")
+
+    @property
+    def need_axes(self) -> bool:
+        """Whether it matters which axis of an array holds samples, and which channels."""
+        return self.scope == "image" or len(self.mean or ()) > 1 or len(self.std or ()) > 1
+
+
+def check(request: Request, expected: Expectations) -> bool:
+    """Fill the report's `passed` and `checks`, and say whether all is well."""
+    expected.refuse_nonsense()
+    request.report |= {"passed": False, "checks": {}}
+    checks: dict[str, Check] = {}
+    if expected.finite:
+        checks["finite"] = Within(request.reading)
+    if expected.range:
+        checks["range"] = Within(request.reading, expected.range)
+    if given := {name: np.array(each) for name in ("mean", "std") if (each := getattr(expected, name))}:
+        kind = ImageMoments if expected.scope == "image" else DatasetMoments
+        checks["moments"] = kind(given, _or(expected.tolerance, _MOMENT_TOLERANCE))
+    listing = request.listing([storage.normal(expected.against)] if expected.against else [])
+    if expected.against:
+        checks["against"] = _against(request, listing, expected.against, expected)
+    model = None
+    if expected.drift:
+        fit = request.model(storage.normal(expected.drift))
+        if fit.moments is None:
+            raise UsageError(f"{expected.drift} holds no figures of its input; fit it again on finite data")
+        request.reading = request.reading._replace(bits=request.reading.bits or fit.input.bits)
+        tolerance, model = _or(expected.tolerance, _DRIFT_TOLERANCE), (fit.layouts, fit.input.spec)
+        checks["drift"] = Drift(Pipeline(fit.steps), fit.input.spec, fit.moments, tolerance)
+    if not (model or expected.need_axes or request.reading.layout or request.reading.mask is not None):
+        request.layouts = _ANY_LAYOUT
+
+    with request.open(Pipeline([]), listing, model) as job:
+        if request.layouts == _ANY_LAYOUT:
+            request.report["layout"] = None
+        if job.running.dry_run:
+            request.report["passed"] = None
+            return True
+        tally = job.run("checking", Checking(job.pipeline, checks), last=True)
+    for name, each in checks.items() if job.sources else ():  # A shard may be empty.
+        passed, summary, files, figures = each.verdict(tally.summary and tally.summary.parts.get(name))
+        request.report["checks"][name] = {"passed": passed, "summary": summary, **figures, "files": files}
+    request.report["passed"] = not job.incomplete and all(
+        each["passed"] for each in request.report["checks"].values()
+    )
+    return request.report["passed"]
+
+
+def _or(given: float | None, default: float) -> float:
+    return default if given is None else given
+
+
+def _against(request: Request, listing: Listing, location: str, expected: Expectations) -> Against:
+    if location == storage.STANDARD and storage.STANDARD in (*request.names, request.files_from):
+        raise UsageError("standard input can be read only once; name it once")
+    found = find_sources([request.placed(location)])
+    goldens = {source.name: source for source in found.sources}
+    unpaired = [
+        (failure.location, f"the golden cannot be read: {failure.reason}") for failure in found.failures
+    ]
+    if found.one_file:
+        if len(listing.sources) > 1:
+            raise UsageError(
+                f"{location} is one file but there are {len(listing.sources):,} inputs; "
+                "give --against a folder"
+            )
+        goldens = {source.name: found.sources[0] for source in listing.sources}
+    elif not listing.one_file:
+        names = {source.name for source in listing.sources}
+        unpaired += [
+            (golden.location, f"missing: there is no input named {name}")
+            for name, golden in goldens.items()
+            if name not in names
+        ]
+    return Against(request.reading, goldens, unpaired, expected.rtol or 0.0, expected.atol or 0.0)
