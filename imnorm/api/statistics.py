@@ -13,8 +13,9 @@ from imnorm.engine import fitting
 from imnorm.engine.job import Job
 from imnorm.engine.pipeline import Pipeline
 from imnorm.engine.survey import Survey
-from imnorm.errors import UsageError
+from imnorm.errors import UsageError, counted
 from imnorm.kernels.jit import Array
+from imnorm.plots.destination import PlotFile
 from imnorm.steps.base import Step
 from imnorm.steps.quantiles import by_histogram
 
@@ -22,7 +23,9 @@ _FIGURES = ("mean", "std", "min", "max")
 
 
 @contextlib.contextmanager
-def measuring(steps: Sequence[Step], request: Request, ranks: bool) -> Iterator[Job]:
+def measuring(
+    steps: Sequence[Step], request: Request, ranks: bool, plot: PlotFile | None = None
+) -> Iterator[Job]:
     """A job whose steps are fitted, unless it is a dry run. `ranks` says that percentiles will be wanted."""
     request.load(steps)
     pipeline = Pipeline(steps, measured=True)
@@ -35,7 +38,9 @@ def measuring(steps: Sequence[Step], request: Request, ranks: bool) -> Iterator[
             )
         if steps:
             request.report["recipe"] = recipe.spell(steps)
-        if ranks and not by_histogram(pipeline.plan(job.probe.spec), "channel"):
+        if plot:
+            plot.check(request.protected(job))
+        if plot or (ranks and not by_histogram(pipeline.plan(job.probe.spec), "channel")):
             job.set_aside(0)
         if not job.running.dry_run:
             fitting.fit(job, keeping=False, passes_follow=True)
@@ -56,7 +61,7 @@ def figures(job: Job, survey: Survey, points: Sequence[float]) -> dict[str, Any]
         tops = " and ".join(f"{each:g}" for each in survey.tops)
         job.notice(f"the inputs have tops of {tops}; stored units are scaled to {top:g}")
     if greys := census.greys_among_colour():
-        job.notice(f"stats counted {greys:,} grey image{'s' * (greys > 1)} as three equal channels")
+        job.notice(f"stats counted {counted(greys, 'grey image')} as three equal channels")
     sizes = sorted(census.counts("shape").items(), key=lambda entry: -entry[1])
     found: dict[str, Any] = {
         "images": survey.images,
@@ -69,7 +74,7 @@ def figures(job: Job, survey: Survey, points: Sequence[float]) -> dict[str, Any]
     for name, values in zip((*_FIGURES, "mean_of_image_stds"), columns, strict=True):
         found |= {name: listed(values), f"{name}_unit": listed(values, top)}
     ranked = (
-        dict(zip((f"{point:g}" for point in points), survey.percentiles(points).T, strict=True))
+        dict(zip((f"{point:.15g}" for point in points), survey.percentiles(points).T, strict=True))
         if points
         else {}
     )

@@ -9,8 +9,8 @@ from typing import Any
 from imnorm.api import kinds
 from imnorm.api.shared_options import PERCENTILES
 from imnorm.cli import flags
-from imnorm.cli.console import Console, counted, printable
-from imnorm.errors import UsageError
+from imnorm.cli.console import Console, printable
+from imnorm.errors import UsageError, counted
 
 _POINTS = kinds.Numbers(kinds.Number(0, 100))
 _MOST_SHOWN = 8
@@ -27,11 +27,20 @@ _MOST_SHOWN = 8
         help="Exact percentiles. For floats they take four more passes.",
     ),
     flags.option("--csv", "as_csv", is_flag=True, help="Print one row an image."),
+    flags.option(
+        "--plot",
+        type=flags.PATH,
+        metavar="FILE",
+        help="Also draw histograms and outliers, as a .png, .jpg, .svg or .pdf.",
+    ),
     flags.READING,
     flags.SAMPLING,
+    flags.OVERWRITE,
     flags.RUNNING,
 )
-def stats(recipe: str | None, percentiles: Any, as_csv: bool, **given: Any) -> None:
+def stats(
+    recipe: str | None, percentiles: Any, as_csv: bool, plot: str | None, overwrite: bool, **given: Any
+) -> None:
     """Measure a dataset's pooled mean, std, range and percentiles.
 
     Every pixel counts once, whatever the size of its image. The mean of per-image stds, from which the usual
@@ -45,17 +54,26 @@ def stats(recipe: str | None, percentiles: Any, as_csv: bool, **given: Any) -> N
         from imnorm.api import statistics
         from imnorm.api.recipe import parse
         from imnorm.engine.survey import Survey
+        from imnorm.plots.destination import PlotFile
 
         if as_csv and given["as_json"]:
             raise UsageError("--csv and --json would share standard output; drop one")
+        if plot == "-":
+            raise UsageError("the figures and --plot - would share standard output; name a file")
         points = () if as_csv or percentiles == "none" else percentiles
-        with statistics.measuring(
-            parse(recipe) if recipe else [], flags.request(given, console), bool(points)
-        ) as job:
+        drawn = None if plot is None else PlotFile(plot, overwrite, "--plot")
+        request = flags.request(given, console)
+        with statistics.measuring(parse(recipe) if recipe else [], request, bool(points), drawn) as job:
             if job.running.dry_run:
                 return
             survey = Survey(job, keeps_images=as_csv)
             console.report |= statistics.figures(job, survey, points)
+            if drawn:
+                from imnorm.api import previews
+
+                previews.plot_survey(job, survey, request.names, drawn)
+                console.report["plot"] = drawn.location
+                console.remarks.append(f"drew {drawn.location}")
         console.show(*(() if as_csv else _lines(console.report)))
         if as_csv:
             _write_csv(statistics.table(survey))

@@ -31,7 +31,7 @@ class Images(NamedTuple):
 
 
 @dataclass
-class _OnResults(Work):
+class OnResults(Work):
     """Summarises each part as the pipeline leaves it."""
 
     pipeline: Pipeline
@@ -53,7 +53,7 @@ class _OnResults(Work):
 
 
 @dataclass
-class Measuring(_OnResults):
+class Measuring(OnResults):
     keeps_images: bool
 
     def summarise(self, unit: Unit, part: Part, batch: Batch) -> Bundle:
@@ -67,6 +67,7 @@ class Measuring(_OnResults):
         if quantiles.by_histogram(spec, "channel"):
             pooled["histogram"] = measures.level_histogram(batch, 1, "channel")
         flat = (ends.low >= ends.high).all(1) if spec.shape else ends.low.min(1) >= ends.high.max(1)
+        flat &= each.count.any(1)
         parts = {
             "channels": Census.of({"channels": spec.channels}, place, count, "stats", grey_is_colour=True),
             "census": Census.of({"shape": spec.shape, "dtype": spec.source.dtype}, place, count),
@@ -83,18 +84,20 @@ def _places(unit: Unit, part: Part, rows: Sequence[int]) -> list[tuple[str, int]
 
 
 @dataclass
-class _Remeasuring(_OnResults):
+class _Remeasuring(OnResults):
     """A further pass, with every picture in the units of `top`."""
 
     measure: Measure
     top: float | None
 
     def summarise(self, unit: Unit, part: Part, batch: Batch) -> Any:
-        if self.top and batch.spec.top != self.top:
-            batch = maps.affine(
-                batch, Target(batch.spec, FLOAT64), scale=self.top, divisor=batch.spec.top or 1
-            )
-        return self.measure.summarise(batch, 1)
+        return self.measure.summarise(in_units_of(self.top, batch), 1)
+
+
+def in_units_of(top: float | None, batch: Batch) -> Batch:
+    if not top or batch.spec.top == top:
+        return batch
+    return maps.affine(batch, Target(batch.spec, FLOAT64), scale=top, divisor=batch.spec.top or 1)
 
 
 class Survey:

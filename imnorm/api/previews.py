@@ -1,0 +1,103 @@
+"""Pictures of a dataset: what a recipe does to it, and how its values are spread."""
+
+from __future__ import annotations
+
+import copy
+import os
+from collections.abc import Sequence
+
+from imnorm.api import jobs, recipe
+from imnorm.api.declarations import FUNCTIONS, options_of, spelled
+from imnorm.api.jobs import Request
+from imnorm.engine import fitting, outliers, picking
+from imnorm.engine.job import Job
+from imnorm.engine.picking import Picked
+from imnorm.engine.pipeline import Pipeline
+from imnorm.engine.survey import Survey
+from imnorm.errors import UsageError, counted
+from imnorm.io import storage
+from imnorm.plots.destination import PlotFile
+from imnorm.plots.glimpse import glimpse
+from imnorm.plots.lessons import lesson
+from imnorm.steps.base import Step
+
+
+def preview(recipe_or_model: str, request: Request, output: PlotFile, count: int) -> None:
+    """Draw `count` samples before and after each step. A recipe is fitted on all the sources first."""
+    fit = request.model(storage.normal(recipe_or_model)) if _names_a_model(recipe_or_model) else None
+    steps = fit.steps if fit else recipe.parse(recipe_or_model)
+    if fit:
+        request.reading = request.reading._replace(bits=request.reading.bits or fit.input.bits)
+    else:
+        request.load(steps)
+    if any(step.exports() for step in steps):
+        raise UsageError("a preview writes no template; leave --save-template out")
+    labels, pipeline = list(map(_briefly, steps)), Pipeline(steps)
+    with request.open(pipeline, None, (fit.layouts, fit.input.spec) if fit else None) as job:
+        request.report |= {"recipe": recipe.spell(steps), "output": output.location}
+        fitting.plan_fit(job)
+        output.check(request.protected(job))
+        if job.running.dry_run:
+            return
+        learners = range(len(steps)) if fit else fitting.pending(pipeline)
+        samples = fit.samples if fit else fitting.fit(job, keeping=False, passes_follow=False).samples
+        picked = picking.journeys(job, count, glimpse)
+    from imnorm.plots import sheet
+
+    first = fit.input.spec if fit else job.probe.spec
+    lessons = (lesson(steps[at], steps[at].name, pipeline.plan(first, 0, at)) for at in learners)
+    facts = [f"{counted(len(picked), 'sample')} from {counted(len(job.sources), 'file')}"]
+    facts += [f"fitted on {counted(samples, 'sample')}"] * bool(samples) + [recipe_or_model] * bool(fit)
+    names, stages = list(map(_name_of, picked)), [each.stages for each in picked]
+    page = sheet.Sheet(
+        " | ".join(labels), " · ".join(facts), labels, names, stages, list(filter(None, lessons))
+    )
+    with output.open() as file:
+        sheet.draw(page, file, output.format)
+    request.report["shown"] = [{"source": each.source.location, "page": each.page or 0} for each in picked]
+    request.report["fits"] = jobs.fit_figures(steps)
+
+
+def plot_survey(job: Job, survey: Survey, names: Sequence[str], output: PlotFile) -> None:
+    """`names` are the sources as the user gave them."""
+    from imnorm.plots import portrait
+
+    edges, counts, points, odd = outliers.tones(job, survey)
+    picked = picking.results_of(job, [each.place for group in odd.values() for each in group], glimpse)
+    shown = {
+        kind: [
+            portrait.Odd(_name_of(found), found.stages[0], each.brightness, each.contrast, each.clipped)
+            for each in group
+            if (found := picked.get(each.place))
+        ]
+        for kind, group in odd.items()
+    }
+    facts = [counted(survey.images, "image"), counted(survey.channels, "channel")]
+    facts += [f"values scaled to a top of {survey.top:g}"] if len(survey.tops) > 1 else []
+    facts += [f"{len(survey.flat):,} flat"] * bool(survey.flat)
+    facts += [f"after {' | '.join(map(_briefly, job.pipeline.steps))}"] * bool(job.pipeline.steps)
+    heading = ", ".join(names[:4]) + ", …" * (len(names) > 4) or "Listed files", " · ".join(facts)
+    page = portrait.Portrait(*heading, survey.images, survey.mean, survey.std, edges, counts, points, shown)
+    with output.open() as file:
+        portrait.draw(page, file, output.format)
+
+
+def _names_a_model(text: str) -> bool:
+    """A recipe begins with a step, and may end in the name of a file too."""
+    if text.replace("|", " ").strip().partition(" ")[0] in FUNCTIONS:
+        return text.endswith(".npz") and os.path.isfile(text)
+    return text.endswith(".npz") or os.path.isfile(text) or storage.is_url(text)
+
+
+def _briefly(step: Step) -> str:
+    """The step without the options that have their usual values."""
+    brief = copy.copy(step)
+    brief.options = copy.copy(step.options)
+    for name, option in options_of(step.name).items():
+        if getattr(step.options, name) == step.defaults.get(name, option.default):
+            setattr(brief.options, name, None)
+    return spelled(brief)
+
+
+def _name_of(picked: Picked) -> str:
+    return picked.source.name + ("" if picked.page is None else f" [{picked.page}]")

@@ -1,0 +1,1 @@
+"""Pictures for people. Only `canvas`, `sheet` and `portrait` import matplotlib."""
