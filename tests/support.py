@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+import tarfile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -38,10 +39,17 @@ def cli(*words, status=0, stdin=None):
     return Outcome(result.exit_code, result.stdout_bytes, result.stderr)
 
 
-def process(*words, status=0, stdin=None, **settings):
-    """Run a command as a process of its own, and check its exit status."""
+def process(*words, status=0, stdin=None, before=None, env=None):
+    """Run a command as a process of its own, and check its exit status. `before` is Python to run there
+    first.
+    """
+    prelude = (
+        [sys.executable, "-c", f"import os, sys; {before}; os.execv(sys.argv[1], sys.argv[1:])"]
+        if before
+        else []
+    )
     result = subprocess.run(
-        [*COMMAND, *map(str, words)], input=stdin, capture_output=True, timeout=300, **settings
+        [*prelude, *COMMAND, *map(str, words)], input=stdin, capture_output=True, timeout=300, env=env
     )
     err = result.stderr.decode()
     assert "Traceback" not in err and (status is None or result.returncode == status), err
@@ -101,3 +109,31 @@ def tree(folder):
         for path in paths
         if not path.name.startswith(".imnorm-resume")
     }
+
+
+def write_shard(path, images):
+    """A WebDataset shard: each picture, or the bytes given in its stead, between a label and a caption."""
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tarfile.open(path, "w:gz" if path.suffix == ".gz" else "w") as shard:
+        for index, image in enumerate(images):
+            picture = image if isinstance(image, bytes) else imagecodecs.png_encode(image)
+            for suffix, data in {"cls": b"%d" % index, "png": picture, "txt": path.name.encode()}.items():
+                entry = tarfile.TarInfo(f"{index:04}.{suffix}")
+                entry.size = len(data)
+                shard.addfile(entry, io.BytesIO(data))
+    return path
+
+
+def members_of(source):
+    data = source if isinstance(source, bytes) else Path(source).read_bytes()
+    with tarfile.open(fileobj=io.BytesIO(data)) as shard:
+        return {member.name: shard.extractfile(member).read() for member in shard}
+
+
+def assert_same_model(path, other):
+    """The same header, and arrays that agree to 1e-9 of their largest value."""
+    one, two = dict(np.load(path)), dict(np.load(other))
+    assert json.loads(one.pop("header").item()) == json.loads(two.pop("header").item())
+    for name, values in two.items():
+        np.testing.assert_allclose(one[name], values, rtol=0, atol=1e-9 * np.abs(values).max(), err_msg=name)

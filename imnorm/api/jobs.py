@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -53,7 +54,15 @@ class Request:
         self.progress.stage("listing", None)
         listed = read_file_list(self.files_from, self.nul_separated) if self.files_from else ()
         self._read_files.append(self.files_from)
-        return find_sources(self.names, listed, excluded, self.progress.reached)
+        return find_sources(list(map(self.placed, self.names)), listed, excluded, self.progress.reached)
+
+    def placed(self, location: Any) -> Any:
+        """A location as a cluster's workers can find it, whatever their working folder."""
+        return (
+            storage.anchored(location)
+            if self.running.scheduler and isinstance(location, str | os.PathLike)
+            else location
+        )
 
     def load(self, steps: Sequence[Step]) -> None:
         """Read the files that the steps' options name."""
@@ -75,13 +84,18 @@ class Request:
         listing = listing or self.listing()
         hints, like = model or ([layout for step in pipeline.steps for layout in step.layouts], None)
         self.report |= {"inputs": len(listing.sources), "skipped": listing.skipped}
-        settings = self.reading.checked(), self.running, self.progress
+        settings = (
+            self.reading.checked()._replace(mask=self.placed(self.reading.mask)),
+            self.running,
+            self.progress,
+        )
         job = Job(listing, pipeline, *settings, [*hints, *self.layouts], like, keeps_extras)
         pipeline.settle(job.probe.spec, job.probe.lone_samples, keeping or bool(model))
         self.report |= {"inputs": len(job.sources), "layout": job.probe.layout}
         self.report["modes"] = [text for step in pipeline.steps if (text := step.describe())]
         for text in pipeline.notices(job.probe.spec):
             job.notice(text)
+        job.connect()
         return job
 
     def protected(self, job: Job) -> Iterator[str | None]:
@@ -93,7 +107,7 @@ class Request:
 def run(steps: list[Step], request: Request, writing: Writing, save_model: str | None = None) -> None:
     """Fit whatever the steps learn from the sources, and transform those."""
     request.load(steps)
-    pipeline = Pipeline(steps)
+    pipeline, writing = Pipeline(steps), writing._replace(output=request.placed(writing.output))
     beside = SideFiles(pipeline, writing.overwrite, writing.resume, save_model)
     listing = request.listing(routing.folders_to_avoid(writing.output))
     output = routing.choose_output(listing, Writer(pipeline, writing))
@@ -127,7 +141,7 @@ def apply(location: str, request: Request, writing: Writing, inverse: bool = Fal
         request.reading = request.reading._replace(bits=fit.input.bits)
     if inverse and fit.input.spec.planar and not like.shape:
         writing = writing._replace(out_layout=writing.out_layout or "nchw")
-    pipeline = Pipeline(steps)
+    pipeline, writing = Pipeline(steps), writing._replace(output=request.placed(writing.output))
     listing = request.listing(routing.folders_to_avoid(writing.output))
     restored = routing.restored_format(fit.input.format, fit.input.spec) if inverse else None
     output = routing.choose_output(listing, Writer(pipeline, writing), restored, fit.classes)

@@ -70,5 +70,5 @@ def _parse_step(text: str) -> Step:
 def _advice(word: str, known: Iterable[str], label: str) -> str:
     import difflib
 
-    close = difflib.get_close_matches(word, known, 1)
-    return f"Did you mean {close[0]}?" if close else f"{label} are: {', '.join(known) or 'none'}."
+    close = difflib.get_close_matches(word, known)
+    return f"Did you mean {' or '.join(close)}?" if close else f"{label} are: {', '.join(known) or 'none'}."

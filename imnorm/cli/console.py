@@ -13,6 +13,7 @@ import click
 from imnorm.cli import process
 from imnorm.engine.settings import Progress
 from imnorm.errors import ImnormError, UsageError
+from imnorm.errors import counted as counted
 
 _CLOSED_PIPE = 141
 
@@ -24,10 +25,6 @@ def printable(text: str) -> str:
         if text.isprintable()
         else "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
     )
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 class Console(Progress):
@@ -100,24 +97,34 @@ class Console(Progress):
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         self._stop_bar()
-        if isinstance(error, BrokenPipeError):
-            sys.exit(_CLOSED_PIPE)
         if error and not isinstance(error, ImnormError | OSError | MemoryError):
             return
-        if isinstance(error, Exception):
-            from imnorm.io.storage import cause
+        try:
+            if isinstance(error, BrokenPipeError):
+                raise error
+            self._conclude(error)
+        except BrokenPipeError:
+            self.status = _CLOSED_PIPE
+        except OSError as unprinted:
+            self._say_error(unprinted)
+        sys.exit(self.status)
 
-            name = getattr(error, "filename", None)
-            self.report["error"] = f"{name}: {cause(error)}" if name else cause(error)
-            self.status = 2 if isinstance(error, UsageError) else 1
-            self.say(f"error: {self.report['error']}")
+    def _say_error(self, error: Exception) -> None:
+        from imnorm.io.storage import cause
+
+        name = getattr(error, "filename", None)
+        self.report["error"] = f"{name}: {cause(error)}" if name else cause(error)
+        self.status = 2 if isinstance(error, UsageError) else 1
+        self.say(f"error: {self.report['error']}")
+
+    def _conclude(self, error: BaseException | None) -> None:
+        if isinstance(error, Exception):
+            self._say_error(error)
         elif self._failed and self.flags.get("on_error") != "skip":
             self.status = 1
-        seconds = time.perf_counter() - self._started
+        seconds = round(time.perf_counter() - self._started, 3)
         if "planned" in self.report:
             self.show(*(f"{each['source']} -> {each['output']}" for each in self.report["planned"]))
-        if not (self.quiet or error) and (parts := list(self._summary())):
-            self.say(f"{'; '.join(parts)}; {seconds:.2f} s")
         if self.flags.get("as_json"):
             import json
 
@@ -126,10 +133,9 @@ class Console(Progress):
                 "notices": self._notices,
                 "dry_run": bool(self.flags.get("dry_run")),
             }
-            click.echo(
-                json.dumps(self.report | outcome | {"status": self.status, "seconds": round(seconds, 3)})
-            )
-        sys.exit(self.status)
+            click.echo(json.dumps(self.report | outcome | {"status": self.status, "seconds": seconds}))
+        if not (self.quiet or error) and (parts := list(self._summary())):
+            self.say(f"{'; '.join(parts)}; {seconds:.2f} s")
 
     def _summary(self) -> Iterator[str]:
         report = self.report

@@ -60,7 +60,7 @@ def input_moments(piece: Piece) -> Bundle:
     drifted.
     """
     spec = piece.batch.spec
-    top = spec.top or 1
+    top = float(spec.top or 1)
     fields = measures.moments(piece.batch, 1, "channel").fields / np.array([1, top, top**2])[:, None]
     return Bundle({str(spec.channels): Moments(fields)})
 

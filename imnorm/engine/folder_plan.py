@@ -45,6 +45,14 @@ class FolderPlan:
             found = next((each for each in self._names_of(name) if self.destination.has(each)), None)
             if found:
                 self._classify(name, found, source)
+            folder = name[: len(name) - len(suffix_of(name))]
+            if self.destination.has(folder):
+                pages = (f"{folder}/{each}" for each in self.destination.below(folder))
+                self.existing |= {
+                    self.destination.identity(page): self.prefix + page
+                    for page in pages
+                    if _PAGE.search(page)
+                }
 
     def _files(self) -> Iterator[tuple[str, Source]]:
         """Each output file, and the input file that it comes from."""

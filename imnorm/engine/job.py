@@ -6,7 +6,8 @@ import contextlib
 import hashlib
 import os
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from imnorm.engine.passes import Pass, Tally, Work, cut_chunks
 from imnorm.engine.pipeline import Pipeline
@@ -18,6 +19,11 @@ from imnorm.io.listing import Listing
 from imnorm.io.sources import Source, in_one_shard
 from imnorm.kernels.machine import usable_memory
 from imnorm.steps.batch import Spec
+
+if TYPE_CHECKING:
+    from imnorm.engine.cluster import Cluster
+
+T = TypeVar("T")
 
 # Python, NumPy, LLVM and the codecs, before any data.
 _BASELINE_BYTES = 90 << 20
@@ -57,7 +63,7 @@ class Job(contextlib.ExitStack):
         self.memory = running.memory or usable_memory() // 2
         self.failures: dict[Any, tuple[str, str]] = {}
         self.notices: dict[str, None] = {}
-        self._cluster: Any = None
+        self._cluster: Cluster | None = None
         pipeline.outline()  # A recipe that no input can pass is wrong usage.
         self._report(Tally(failures={-1 - index: each for index, each in enumerate(listing.failures)}))
         self._check_failures()
@@ -71,6 +77,8 @@ class Job(contextlib.ExitStack):
             self.memory - _BASELINE_BYTES - _BYTES_A_SOURCE * len(self.whole), _LEAST_WORKING_BYTES
         )
         self.reader = Reader(reading, pipeline, self._working, hints, like, keeps_extras)
+        if running.sample and len(listing.sources) == 1:
+            self.reader.draw = partial(_sampled, count=running.sample, seed=running.seed)
         self.probe = self._probe()
         self.sources = _shard_of(self.whole, running.shard, self._files_a_batch() or 1)
 
@@ -137,15 +145,16 @@ class Job(contextlib.ExitStack):
             self._report(tally)
             self.progress.reached(done)
 
-        if self.running.scheduler:
-            from imnorm.engine.cluster import Cluster
-
-            self._cluster = self._cluster or self.enter_context(Cluster(self.running.scheduler))
-            total: Tally = self._cluster.run(this, chunks, watch)
-        else:
-            total = this.run(chunks, watch)
+        total = self._cluster.run(this, chunks, watch) if self._cluster else this.run(chunks, watch)
         self._check_failures()
         return total
+
+    def connect(self) -> None:
+        """Reach the cluster, if there is to be one, before anything is written."""
+        if self.running.scheduler and not self.running.dry_run:
+            from imnorm.engine.cluster import Cluster
+
+            self._cluster = self.enter_context(Cluster(self.running.scheduler))
 
     def notice(self, text: str) -> None:
         if text not in self.notices:
@@ -170,7 +179,7 @@ class Job(contextlib.ExitStack):
         return bool(self.failures) and self.running.on_error != "skip"
 
 
-def _sampled(sources: list[Source], count: int | None, seed: int) -> list[Source]:
+def _sampled(sources: Sequence[T], count: int | None, seed: int) -> Sequence[T]:
     if not count or count >= len(sources):
         return sources
     import random
@@ -178,7 +187,9 @@ def _sampled(sources: list[Source], count: int | None, seed: int) -> list[Source
     return [sources[index] for index in sorted(random.Random(seed).sample(range(len(sources)), count))]
 
 
-def _shard_of(sources: list[Source], shard: tuple[int, int] | None, files_a_batch: int) -> list[Source]:
+def _shard_of(
+    sources: Sequence[Source], shard: tuple[int, int] | None, files_a_batch: int
+) -> Sequence[Source]:
     """A run of consecutive sources. A mini-batch stays together, and so does a tar."""
     if not shard:
         return sources

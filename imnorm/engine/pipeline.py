@@ -144,6 +144,7 @@ class Pipeline:
         """Steps that keep pixels apart always see channels last, so that a model serves any layout."""
         if step.accept(batch.spec, params).channels != batch.spec.channels:
             batch = batch.as_colour()
+        batch = step.entering(batch)
         return batch.arranged(planar=False) if step.per == "pixel" else batch
 
     def _learn_in_hand(self, step: Step, batch: Batch, part: Part) -> Params:

@@ -5,9 +5,11 @@ from __future__ import annotations
 import contextlib
 import itertools
 import threading
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from imnorm.engine import layouts
 from imnorm.engine.masks import Masks
@@ -69,6 +71,7 @@ class Reader:
     like: Spec | None = None  # What a model expects.
     keeps_extras: bool = False  # Alpha and metadata will be written.
     cache: Cache | None = None
+    draw: Callable[[range], Sequence[int]] | None = None  # Picks the rows of an array to use.
     lone: Unit | None = None  # The only source, already decoded.
 
     def __post_init__(self) -> None:
@@ -249,14 +252,23 @@ class Reader:
                 "or raise --max-pixels"
             )
         mask = self.masks.of(source, count, shape) if self.masks else None
+        chosen = self.draw(range(count)) if self.draw else range(count)
 
         def load(start: int, stop: int) -> Piece:
-            values = array.rows(start, stop) if layout[0] == "n" else array.whole()
-            return self._piece(values, spec, settings.nodata, None if mask is None else mask[start:stop])
+            rows = chosen[start:stop]
+            if isinstance(rows, range):
+                values, at = (
+                    array.rows(start, stop) if layout[0] == "n" else array.whole(),
+                    slice(start, stop),
+                )
+                return self._piece(values, spec, settings.nodata, None if mask is None else mask[at])
+            values = np.concatenate([array.rows(row, row + 1) for row in rows])
+            return self._piece(values, spec, settings.nodata, None if mask is None else mask[rows])
 
         footprint, most = self.pipeline.footprint(spec), self.pipeline.rows_at_once(spec)
-        parts = cut_rows(count, most, self.pipeline.batch_size, load)
+        parts = cut_rows(len(chosen), most, self.pipeline.batch_size, load)
         unit = Unit([position], [source], parts, False, layout=layout, nodata=settings.nodata)
+        unit.drawn = None if isinstance(chosen, range) else chosen
         self._admit(unit, footprint * min(most, count), held)
         return unit
 

@@ -51,7 +51,7 @@ class Rendering(NamedTuple):
         """The last step writes the stored type itself where nothing else remains to be done."""
         dtype = self.stored(spec)
         if dtype.kind == "f":
-            return Target(spec, dtype if dtype in KERNEL_TYPES else spec.work)
+            return Target(spec, dtype if dtype in KERNEL_TYPES else spec.work, unrounded=True)
         own = spec.scale is not None and spec.scale.dtype == dtype
         if (
             spec.scale

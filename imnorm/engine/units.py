@@ -60,6 +60,7 @@ class Unit:
     formats: Sequence[str] = ()  # For image files, by source.
     metadata: Sequence[Metadata] = ()
     cost: int = 0  # Bytes to borrow while it is processed.
+    drawn: Sequence[int] | None = None  # The rows of an array that --sample chose.
 
     @classmethod
     def joining(cls, units: Sequence[Unit]) -> Unit:
@@ -89,7 +90,16 @@ class Unit:
 
     def place_of(self, part: Part, row: int) -> tuple[Source, int]:
         """The source of a part's row, and its page there."""
-        return (self.sources[row], 0) if len(self.sources) > 1 else (self.sources[0], part.first + row)
+        if len(self.sources) > 1:
+            return self.sources[row], 0
+        return self.sources[0], self.drawn[part.first + row] if self.drawn else part.first + row
+
+    def pages_of(self, part: Part) -> Array:
+        """The page of each of a part's rows."""
+        if len(self.sources) > 1:
+            return np.zeros(part.rows, int)
+        stop = part.first + part.rows
+        return np.array(self.drawn[part.first : stop]) if self.drawn else np.arange(part.first, stop)
 
     def apart(self) -> list[Unit]:
         """A unit for each file, to find the one at fault."""
@@ -125,6 +135,10 @@ def spec_of(shape: tuple[int, ...], channels: int, planar: bool, dtype: DType, b
 
 def as_batch(values: Array, spec: Spec, nodata: float | None, mask: Array | None, checks_top: bool) -> Batch:
     """Stored values as kernels take them. Only what they cannot read directly is copied."""
+    if hasattr(values, "mask"):  # Asking `np.ma` would import it.
+        batch = as_batch(np.ma.filled(values, 0), spec, nodata, mask, checks_top)
+        hidden = np.ma.getmaskarray(values).reshape(batch.values.shape)
+        return batch._replace(values=np.where(hidden, spec.work.type(np.nan), batch.values))
     stored = spec.source.dtype
     if nodata is not None and not math.isnan(nodata):
         with np.errstate(over="ignore"):

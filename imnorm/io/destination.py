@@ -27,6 +27,10 @@ class Destination:
         folder, _, base = name.rpartition("/")
         return base in self._entries(folder)
 
+    def below(self, folder: str) -> set[str]:
+        """The names in a local folder."""
+        return self._entries(folder)
+
     def identity(self, name: str) -> object:
         return (
             storage.url_identity(self.prefix + name) if self.remote else storage.identity(self.prefix + name)

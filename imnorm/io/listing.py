@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
+
 from imnorm.errors import InputError, UsageError
 from imnorm.io import storage
 from imnorm.io.arrays import as_numbers
@@ -263,5 +265,5 @@ def _looks_like_picture(source: Source) -> bool:
 
 def array_listing(array: object) -> Listing:
     """A Python caller's array as the only source."""
-    values = as_numbers(array)
+    values = array if isinstance(array, np.ndarray) and hasattr(array, "mask") else as_numbers(array)
     return Listing([Source(ArrayRoot(values), "array.npy", values.nbytes, 0)], one_file=True)

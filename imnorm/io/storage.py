@@ -27,6 +27,11 @@ def normal(location: str | os.PathLike[str]) -> str:
     return os.fspath(location).removeprefix("file://")
 
 
+def anchored(location: str | os.PathLike[str]) -> str:
+    location = normal(location)
+    return location if location in ("", STANDARD) or is_url(location) else os.path.join(os.getcwd(), location)
+
+
 def filesystem(url: str) -> tuple[Any, str]:
     """The fsspec file system of a URL, and the path within it."""
     core = extras.need("fsspec.core", "remote", "a URL")

@@ -6,13 +6,15 @@ import contextlib
 import functools
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from imnorm.kernels import pool
 from imnorm.kernels.jit import Array
+
+Block = tuple[slice, slice]
 
 _ROWS = 512
 _COLUMNS = 768
@@ -33,27 +35,41 @@ if hasattr(os, "register_at_fork"):
 
 
 @functools.cache
-def _controller() -> Any:
+def _libraries() -> list[Any]:
     from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController()
+    return ThreadpoolController().select(user_api="blas").lib_controllers
+
+
+def _set_threads(library: Any, count: int) -> None:
+    # Since 3.8, threadpoolctl's public setter ignores every thread but the first one that used it.
+    getattr(library, "_real_set_num_threads", library.set_num_threads)(count)
 
 
 @contextlib.contextmanager
 def _threads(count: int) -> Iterator[None]:
     with _limit.lock:
         if not _limit.users:
-            _limit.original = _controller().limit(limits=count, user_api="blas")
-        elif count == 1:
-            _controller().limit(limits=1, user_api="blas")
+            _limit.original = [library.get_num_threads() for library in _libraries()]
+        for library in _libraries() if count == 1 or not _limit.users else ():
+            _set_threads(library, count)
         _limit.users += 1
     try:
         yield
     finally:
         with _limit.lock:
             _limit.users -= 1
-            if not _limit.users:
-                _limit.original.restore_original_limits()
+            for library, original in zip(_libraries(), () if _limit.users else _limit.original, strict=False):
+                _set_threads(library, original)
+
+
+def _in_parallel(work: Callable[[Block], None], blocks: list[Block]) -> None:
+    def on_one_core(block: Block) -> None:
+        with one_core():  # Some libraries keep a limit for each thread.
+            work(block)
+
+    with one_core():
+        list(pool.ordered(on_one_core, blocks))
 
 
 def every_core() -> contextlib.AbstractContextManager[None]:
@@ -70,11 +86,10 @@ def product(left: Array, right: Array, out: Array | None = None) -> Array:
     result = np.empty((len(left), right.shape[1]), left.dtype) if out is None else out
     blocks = [(rows, columns) for rows in _cuts(len(left), _ROWS) for columns in _cuts(right.shape[1], 4096)]
 
-    def multiply(block: tuple[slice, slice]) -> None:
+    def multiply(block: Block) -> None:
         np.matmul(left[block[0]], right[:, block[1]], out=result[block])
 
-    with one_core():
-        list(pool.ordered(multiply, blocks))
+    _in_parallel(multiply, blocks)
     return result
 
 
@@ -82,12 +97,11 @@ def add_scatter(rows: Array, scatter: Array) -> None:
     """Add `rowsᵀ rows` to the lower triangle of `scatter`; the rest is left unspecified."""
     cuts = _cuts(rows.shape[1], _COLUMNS)
 
-    def add(block: tuple[slice, slice]) -> None:
+    def add(block: Block) -> None:
         scatter[block] += rows[:, block[0]].T @ rows[:, block[1]]
 
     blocks = [(down, across) for index, down in enumerate(cuts) for across in cuts[:index]]
-    with one_core():
-        list(pool.ordered(add, blocks + [(cut, cut) for cut in cuts]))
+    _in_parallel(add, blocks + [(cut, cut) for cut in cuts])
 
 
 def _cuts(length: int, most: int) -> list[slice]:

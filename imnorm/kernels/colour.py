@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from imnorm.kernels.jit import Array, kernel
-from imnorm.kernels.scalars import number_at, store
+from imnorm.kernels.scalars import holds_levels, number_at, store
 
 
 @kernel()
@@ -41,5 +41,8 @@ def shift_luma(
             shift = np.float64(after[i]) - np.float64(before[i])
             for channel in range(3):
                 at = np.uint64(i * step + channel * gap)
-                store(target, at, source[at] + shift, low, high)
+                if shift == 0 and not holds_levels(out):  # A flat image is unchanged, even past the top.
+                    target[at] = source[at]
+                else:
+                    store(target, at, source[at] + shift, low, high)
         start += length

@@ -85,10 +85,19 @@ def add_row(row: Array, pivots: Array, weight: float, sums: Array, margin: int) 
 
 
 @helper
-def sum_along_row(row: Array, sums: Array, weights: Array, channels: int, period: int) -> None:
-    """Window sums along a padded row, taken afresh every `period` pixels and slid in between."""
+def add_fields(sums: Array, more: Array, keeps: bool) -> None:
+    """Add `more` to `sums`, or copy it there."""
+    for field in range(len(sums)):
+        target, source = sums[field], more[field]
+        for i in range(len(target)):
+            target[i] = source[i] + (target[i] if keeps else 0.0)
+
+
+@helper
+def sum_along_row(row: Array, sums: Array, weights: Array, channels: int, in_blocks: int) -> None:
+    """Window sums along a padded row. In blocks, a box is the end of one block and the start of the next."""
     window = len(weights)
-    if period == 1:
+    if not in_blocks:
         first, weight = row, weights[0]
         for i in range(len(sums)):
             sums[i] = weight * first[i]
@@ -99,18 +108,18 @@ def sum_along_row(row: Array, sums: Array, weights: Array, channels: int, period
                 sums[i] += weight * one[i] + following * two[i]
         return
     width, stride = len(sums) // channels, np.uint64(channels)
-    for begin in range(0, width, period):
+    for begin in range(0, width, window):
+        count = min(window, width - begin)
         for channel in range(channels):
             line, target = row[begin * channels + channel :], sums[begin * channels + channel :]
-            ahead = line[window * channels :]
+            ahead, total = line[window * channels :], 0.0
+            for pixel in range(window - 1, -1, -1):
+                total += line[np.uint64(pixel) * stride]
+                target[np.uint64(min(pixel, count - 1)) * stride] = total
             total = 0.0
-            for offset in range(window):
-                total += line[np.uint64(offset) * stride]
-            target[0] = total
-            for pixel in range(min(period, width - begin) - 1):
-                at = np.uint64(pixel) * stride
-                total += ahead[at] - line[at]
-                target[at + stride] = total
+            for pixel in range(count - 1):
+                total += ahead[np.uint64(pixel) * stride]
+                target[np.uint64(pixel + 1) * stride] += total
 
 
 @helper
@@ -153,8 +162,11 @@ def window_statistics(
     """Any window, in float64, on (samples, planes, rows, values), over a range of bands of `period` rows.
 
     Sums of `seen` are taken about `pivots[sample, plane, channel]`, over `reach` neighbouring planes and
-    channels. They start afresh with each band, so a rounding error ends there. `columns` (padded) and
-    `sums` are scratch with two rows, or three where the number of values in a window varies.
+    channels. A band of more than one row is as high as its box, so each column's sum is the end of the first
+    row's window and the rows that came since. Nothing is subtracted, so an outlier leaves no trace.
+
+    `columns` is padded scratch for each row of a band and for the rows that came since. Each of those, like
+    `sums`, has two fields, or three where the number of values in a window varies.
     """
     _, planes, height, length = x.shape
     channels, window = pivots.shape[2], len(weights)
@@ -168,19 +180,26 @@ def window_statistics(
         if unit == start or top == 0:
             for i in range(length):
                 row_pivots[i] = pivots[sample, plane, i] if i < channels else row_pivots[i - channels]
-        for y in range(top, min(top + period, height)):
-            if y == top:
-                columns[:, :] = 0.0
-            for near in range(max(plane - reach, 0), min(plane + reach + 1, planes)):
-                rows = seen[sample, near]
-                for tap in range(window if y == top else 2):
-                    # Below a band's first row, one row enters the window and one leaves it.
-                    offset = tap - radius if y == top else radius - tap * window
-                    weight = weights[tap] if y == top else 1.0 - 2.0 * tap
-                    add_row(rows[mirror(y + offset, height)], row_pivots, weight, columns, margin)
+        last, since = min(period, height - top) - 1, columns[len(columns) - 1]
+        nearest, furthest = max(plane - reach, 0), min(plane + reach, planes - 1)
+        for tap in range(window - 1, -1, -1):
+            own = columns[min(tap, last)]
+            if tap == window - 1:
+                own[:, :], since[:, :] = 0.0, 0.0
+            elif tap < last:
+                add_fields(own, columns[tap + 1], False)
+            for near in range(nearest, furthest + 1):
+                row = seen[sample, near, mirror(top + tap - radius, height)]
+                add_row(row, row_pivots, weights[tap], own, margin)
+        for y in range(top, top + last + 1):
+            own = columns[y - top]
+            if y > top:
+                for near in range(nearest, furthest + 1):
+                    add_row(seen[sample, near, mirror(y + radius, height)], row_pivots, 1.0, since, margin)
+                add_fields(own, since, True)
             for field in range(len(sums)):
-                mirror_margins(columns[field], length // channels, channels, radius)
-                sum_along_row(columns[field], sums[field], weights, channels, period if window > 15 else 1)
+                mirror_margins(own[field], length // channels, channels, radius)
+                sum_along_row(own[field], sums[field], weights, channels, period > 15)
                 if reach and channels > 1:
                     sum_across_channels(sums[field], spare[1], channels, reach)
             row, target = x[sample, plane, y], out[sample, plane, y]

@@ -98,6 +98,10 @@ class Step:
     def learns_in_one_pass(self, spec: Spec) -> bool:
         return True
 
+    def entering(self, batch: Batch) -> Batch:
+        """The batch that `learn` and `apply` see."""
+        return batch
+
     def learn(self, spec: Spec) -> Learning:
         raise NotImplementedError
 

@@ -132,6 +132,7 @@ class Target(NamedTuple):
     bounds: tuple[float, float] = UNBOUNDED
     out: Array | None = None
     lazy: bool = False  # The next step is pointwise, so a table may be handed on instead of values.
+    unrounded: bool = False  # This is the last step, and floats are what is stored.
 
     @classmethod
     def working(cls, spec: Spec) -> Target:

@@ -34,7 +34,9 @@ class Lcn(Step):
         return ["lcn's --floor 1 suits 8- or 16-bit levels, and these values are not; try --floor mean"]
 
     def scratch_bytes(self, spec: Spec) -> int:
-        return spec.size * spec.work.itemsize if self.options.floor == "mean" else 0
+        window, (height, width) = self.options.window, spec.need_rows_and_columns(self.name)
+        band = 24 * min(window, height) * (width + window) * (1 if spec.planar else spec.channels)
+        return band * (window > 99) + spec.size * spec.work.itemsize * (self.options.floor == "mean")
 
     def reach(self, spec: Spec) -> int:
         """How many channels on each side are in the window."""
@@ -87,15 +89,14 @@ class Lcn(Step):
         box = self.options.weights == "box"
         offsets = np.arange(window) - window // 2
         weights = np.ones(window) if box else np.exp(-0.5 * (offsets / self.options.sigma) ** 2)
-        # Sliding is exact for integers. Floats start afresh as often as the cost a pixel stays bounded.
-        period = 1 if not box else max(4 * window, 64) if x.dtype.kind == "u" else window if window > 5 else 1
+        period = window if box and window > 5 else 1
         pivots = _pivots(seen.reshape(len(x), planes, -1, channels), joint=reach > 0)
         pivots *= kind != contrast.ROOT_MEAN_SQUARE
         floors = np.full(len(x), floor, np.float64)
         fields = 3 if reach or batch.mask is not None or batch.has_gaps() else 2
 
         def run(start: int, stop: int) -> None:
-            columns = np.empty((fields, (width + window - 1) * channels))
+            columns = np.empty((min(period, height) + 1, fields, (width + window - 1) * channels))
             scratch = columns, np.empty((fields, shape[3])), np.empty((2, shape[3]))
             contrast.window_statistics(
                 x, seen, out, weights, pivots, floors, *scratch, reach, period, kind, start, stop

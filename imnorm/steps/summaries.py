@@ -27,6 +27,10 @@ class Summary:
 class Moments(Summary):
     fields: Array  # (groups, 3, lanes): count, mean, sum of squared deviations.
 
+    def __post_init__(self) -> None:
+        if self.fields.ndim != 3 or self.fields.shape[1] != 3 or self.fields.dtype != np.float64:
+            raise ValueError(f"moments of shape {self.fields.shape}")
+
     @classmethod
     def of_parts(cls, parts: Array) -> Self:
         """Fold (groups, parts, 3, lanes) in order."""

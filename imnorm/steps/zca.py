@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import threading
 
 import numpy as np
@@ -19,9 +20,12 @@ _COMPONENTS_SHOWN = 16
 _PATCHES_AN_IMAGE = 4096
 
 # float32 is twice as fast, and is used while the matrix magnifies its rounding errors by less than this.
-_FLOAT32_MAGNIFICATION = 30
+_FLOAT32_MAGNIFICATION = 4
 
 _deriving = threading.Lock()
+os.register_at_fork(
+    before=_deriving.acquire, after_in_parent=_deriving.release, after_in_child=_deriving.release
+)
 
 
 class Zca(Whitening):

@@ -35,8 +35,7 @@ class Zscore(Step):
 
     def load(self, loader: Loader) -> None:
         if self.options.preset:
-            name = self.options.preset
-            preset = presets.NAMED.get(name) or presets.from_preprocessor_config(loader.json(name), name)
+            preset = presets.find(self.options.preset, loader)
             self._fix(preset.mean, preset.std)
             self.given = {"top": np.array(preset.top), "bgr": np.array(preset.bgr)}
 
