@@ -18,10 +18,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def main() -> NoReturn:
-    # BLAS is given threads when a decomposition can use them; until then its pool would only spin.
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    gc.set_threshold(100_000, 50, 100)
-    _keep_freed_memory()
+    tune()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, _interrupted)
@@ -40,10 +37,13 @@ def main() -> NoReturn:
     _exit(status[0])
 
 
-def _keep_freed_memory() -> None:
-    """Otherwise glibc returns each image's buffers to the system, and the next one faults them in again."""
+def tune() -> None:
     import ctypes
 
+    # BLAS is given threads when a decomposition can use them; until then its pool would only spin.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    gc.set_threshold(100_000, 50, 100)
+    # Otherwise glibc returns each image's buffers to the system, and the next one faults them in again.
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         mallopt(_M_TRIM_THRESHOLD, 64 << 20)

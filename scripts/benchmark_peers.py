@@ -1,0 +1,221 @@
+"""The scripts that imnorm is measured against, each with a thread on every core.
+
+Usage: python scripts/benchmark_peers.py NAME SOURCE_FOLDER OUTPUT_FOLDER
+Each imports only what it needs, since whole processes are timed.
+"""
+
+import os
+import sys
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+CORES = len(os.sched_getaffinity(0))
+NAME, SOURCE, OUTPUT = sys.argv[1:]
+FILES = sorted(os.listdir(SOURCE))
+
+
+def each(work: Callable[[Any], Any], items: Any = FILES) -> list[Any]:
+    with ThreadPoolExecutor(CORES) as threads:
+        return list(threads.map(work, items))
+
+
+def opencv() -> Any:
+    import cv2
+
+    cv2.setNumThreads(1)  # The files are the parallelism.
+    return cv2
+
+
+def minmax_opencv() -> None:
+    cv2 = opencv()
+
+    def work(name: str) -> None:
+        x = cv2.imread(f"{SOURCE}/{name}")
+        cv2.imwrite(f"{OUTPUT}/{name}", cv2.normalize(x, x, 0, 255, cv2.NORM_MINMAX))
+
+    each(work)
+
+
+def minmax_skimage() -> None:
+    import imageio.v3 as iio
+    from skimage.exposure import rescale_intensity
+
+    each(lambda name: iio.imwrite(f"{OUTPUT}/{name}", rescale_intensity(iio.imread(f"{SOURCE}/{name}")), quality=95))
+
+
+def _mogrify(*operation: str) -> None:
+    import subprocess
+
+    def work(core: int) -> None:
+        words = ["mogrify", "-limit", "thread", "1", "-path", os.path.abspath(OUTPUT), *operation]
+        subprocess.run([*words, *FILES[core::CORES]], cwd=SOURCE, check=True)
+
+    each(work, range(min(CORES, len(FILES))))
+
+
+def minmax_mogrify() -> None:
+    _mogrify("-auto-level", "-quality", "95")
+
+
+def equalize_mogrify() -> None:
+    _mogrify("-equalize")
+
+
+def stats_opencv() -> None:
+    import numpy as np
+
+    cv2 = opencv()
+
+    def work(name: str) -> Any:
+        x = cv2.imread(f"{SOURCE}/{name}")
+        mean, std = (values.ravel() for values in cv2.meanStdDev(x))
+        return x.size // 3 * np.array([np.ones(3), mean, std**2 + mean**2])
+
+    count, total, squares = np.sum(each(work), axis=0)[:, ::-1]
+    np.save(f"{OUTPUT}/x.npy", [total / count, np.sqrt(squares / count - (total / count) ** 2)])
+
+
+def lcn_opencv() -> None:
+    import numpy as np
+
+    cv2 = opencv()
+
+    def work(name: str) -> None:
+        x = cv2.imread(f"{SOURCE}/{name}", cv2.IMREAD_COLOR_RGB).astype(np.float32)
+        mean = cv2.boxFilter(x, -1, (3, 3))
+        variance = cv2.sqrBoxFilter(x, -1, (3, 3))
+        variance -= mean * mean
+        x -= mean
+        x /= np.sqrt(np.maximum(variance, 1, out=variance), out=variance)
+        np.save(f"{OUTPUT}/{name[:-4]}.npy", x)
+
+    each(work)
+
+
+def equalize_opencv() -> None:
+    cv2 = opencv()
+
+    def work(name: str) -> None:
+        x = cv2.cvtColor(cv2.imread(f"{SOURCE}/{name}"), cv2.COLOR_BGR2YCrCb)
+        cv2.insertChannel(cv2.equalizeHist(cv2.extractChannel(x, 0)), x, 0)
+        cv2.imwrite(f"{OUTPUT}/{name}", cv2.cvtColor(x, cv2.COLOR_YCrCb2BGR))
+
+    each(work)
+
+
+def equalize_skimage() -> None:
+    import imageio.v3 as iio
+    from skimage import exposure, util
+
+    each(lambda name: iio.imwrite(f"{OUTPUT}/{name}", util.img_as_ubyte(exposure.equalize_hist(iio.imread(f"{SOURCE}/{name}")))))
+
+
+def percentile_numpy() -> None:
+    import numpy as np
+    import tifffile
+
+    def work(name: str) -> None:
+        x = tifffile.imread(f"{SOURCE}/{name}")
+        low, high = np.percentile(x, (1, 99)).tolist()
+        y = x.astype(np.float32)
+        y -= low
+        y *= 65535 / (high - low)
+        tifffile.imwrite(f"{OUTPUT}/{name}", np.rint(np.clip(y, 0, 65535, out=y), out=y).astype(np.uint16))
+
+    each(work)
+
+
+def _gcn_rows() -> Any:
+    import numpy as np
+
+    cv2, rows = opencv(), np.empty((len(FILES), 32 * 32 * 3), np.float32)
+
+    def work(start: int) -> None:
+        block = rows[start : start + 256]
+        for row, name in zip(block, FILES[start : start + 256], strict=True):
+            row[:] = cv2.imread(f"{SOURCE}/{name}", cv2.IMREAD_COLOR_RGB).ravel()
+        block -= block.mean(axis=1, keepdims=True)
+        block /= np.maximum(block.std(axis=1, keepdims=True), 1e-8)
+
+    each(work, range(0, len(FILES), 256))
+    return rows
+
+
+def gcn_opencv() -> None:
+    import numpy as np
+
+    np.save(f"{OUTPUT}/x.npy", _gcn_rows().reshape(-1, 32, 32, 3))
+
+
+def zca_opencv() -> None:
+    import numpy as np
+
+    rows = _gcn_rows()
+    rows -= rows.mean(axis=0, dtype=np.float64).astype(np.float32)
+    values, vectors = np.linalg.eigh(rows.T @ rows / len(rows))
+    matrix = (vectors / np.sqrt(np.maximum(values, 0) + 0.1)) @ vectors.T
+    np.save(f"{OUTPUT}/x.npy", (rows @ matrix).reshape(-1, 32, 32, 3))
+
+
+def lrn_onnxruntime() -> None:
+    """The graph is read from a file, as a deployed one would be."""
+    import numpy as np
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = CORES
+    session = onnxruntime.InferenceSession(f"{SOURCE}.onnx", options)
+    np.save(f"{OUTPUT}/x.npy", session.run(None, {"x": np.load(f"{SOURCE}/{FILES[0]}")})[0])
+
+
+def _codecs_alone(finish: Callable[[str, Any, str], None]) -> None:
+    """Not a peer but a limit: imnorm's own decoders and encoders, with no arithmetic and no safety."""
+    from imnorm.io import codecs
+
+    def work(start: int) -> None:
+        names, blobs = FILES[start : start + step], []
+        for name in names:
+            with open(f"{SOURCE}/{name}", "rb", buffering=0) as file:
+                blobs.append(file.read())
+        at = 0
+        while at < len(blobs):
+            alike = codecs.read_alike(blobs, at, 1 << 20)
+            images = codecs.open_image(blobs[at], 10**9).read(0).pixels[None] if alike is None else alike
+            finish(names[at], images, codecs.sniff(blobs[at]) or "")
+            at += len(images)
+
+    step = max(min(256, (1 << 20) // os.path.getsize(f"{SOURCE}/{FILES[0]}")), 1)
+    each(work, range(0, len(FILES), step))
+
+
+def limit_decode() -> None:
+    _codecs_alone(lambda name, images, format: None)
+
+
+def limit_recode() -> None:
+    from imnorm.io import codecs
+
+    def finish(name: str, images: Any, format: str) -> None:
+        with open(f"{OUTPUT}/{name}", "w+b") as file:
+            codecs.write_image(file, format, [codecs.Page(images[0], None)], 1, codecs.Metadata(), codecs.Encoding())
+
+    _codecs_alone(finish)
+
+
+def limit_floats() -> None:
+    _codecs_alone(lambda name, images, format: images.astype("float32").tofile(f"{OUTPUT}/{name}"))
+
+
+def limit_copy() -> None:
+    import numpy as np
+
+    np.save(f"{OUTPUT}/x.npy", np.load(f"{SOURCE}/{FILES[0]}", mmap_mode="r"))
+
+
+if __name__ == "__main__":
+    if NAME.startswith("limit"):
+        from imnorm.cli.process import tune
+
+        tune()
+    globals()[NAME]()

@@ -1,0 +1,87 @@
+"""Seeded, photograph-like inputs: random views of the sample photographs, with sensor noise."""
+
+import functools
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import cv2
+import numpy as np
+import tifffile
+
+SAMPLES = Path(__file__).resolve().parent.parent / "sample_images"
+_PHOTOGRAPHS = ("chelsea.png", "coffee.jpg", "rocket.jpg", "astronaut_16bit.png")
+
+
+@functools.cache
+def _original(name: str) -> np.ndarray:
+    return cv2.imread(str(SAMPLES / name))
+
+
+def photograph(seed: int, width: int, height: int, noise: float = 2.0) -> np.ndarray:
+    """Float BGR values that use part of 0..255."""
+    rng = np.random.default_rng(seed)
+    source = _original(_PHOTOGRAPHS[seed % len(_PHOTOGRAPHS)])
+    rows, columns = (int(side * rng.uniform(0.5, 1)) for side in source.shape[:2])
+    top, left = rng.integers(source.shape[0] - rows + 1), rng.integers(source.shape[1] - columns + 1)
+    view = source[top : top + rows, left : left + columns].astype(np.float32)
+    view = cv2.resize(
+        view, (width, height), interpolation=cv2.INTER_AREA if width < columns else cv2.INTER_CUBIC
+    )
+    grain = noise * rng.standard_normal(view.shape, np.float32)
+    return np.clip(view * rng.uniform(0.5, 0.9) + rng.uniform(5, 25) + grain, 0, 255)
+
+
+def _colour(suffix: str, width: int, height: int) -> Callable[[Path, int], object]:
+    def write(stem: Path, seed: int) -> object:
+        return cv2.imwrite(f"{stem}{suffix}", photograph(seed, width, height).round().astype(np.uint8))
+
+    return write
+
+
+def _micrograph(stem: Path, seed: int) -> None:
+    tifffile.imwrite(f"{stem}.tif", (photograph(seed, 2048, 2048)[..., 1] * 64).astype(np.uint16))
+
+
+def _feature_maps(stem: Path, seed: int) -> None:
+    np.save(stem, feature_maps(128))
+
+
+def feature_maps(count: int) -> np.ndarray:
+    return np.maximum(np.random.default_rng(0).standard_normal((count, 96, 55, 55), np.float32), 0) * 30
+
+
+# How many files, and what writes one.
+WORKLOADS = {
+    "jpeg": (4000, _colour(".jpg", 500, 375)),
+    "jpeg-quarter": (1000, _colour(".jpg", 500, 375)),
+    "jpeg-one": (1, _colour(".jpg", 500, 375)),
+    "png": (100, _colour(".png", 1024, 768)),
+    "tiff": (60, _micrograph),
+    "tiny": (50_000, _colour(".png", 32, 32)),
+    "maps": (1, _feature_maps),
+}
+
+
+def build(name: str, work: Path, share: float) -> Path:
+    """The workload's folder, made unless it is there. `share` scales the number of files."""
+    count, write = WORKLOADS[name]
+    count = max(round(count * share), 1)
+    folder = work / f"{name}-{count}"
+    if not folder.exists():
+        (unfinished := work / "unfinished" / folder.name).mkdir(parents=True, exist_ok=True)
+        with ThreadPoolExecutor(os.cpu_count()) as threads:
+            list(threads.map(lambda seed: write(unfinished / f"{seed:05}", seed), range(count)))
+        unfinished.rename(folder)
+    return folder
+
+
+def repeated(folder: Path, times: int) -> Path:
+    """A folder that holds each file `times` times, as hard links."""
+    larger = folder.with_name(f"{folder.name}-x{times}")
+    for copy in range(times) if not larger.exists() else ():
+        (larger / str(copy)).mkdir(parents=True)
+        for path in folder.iterdir():
+            (larger / str(copy) / path.name).hardlink_to(path)
+    return larger
