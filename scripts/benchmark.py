@@ -43,7 +43,9 @@ class Job(NamedTuple):
     peer: str
     limit: str
     goal: float
-    tolerance: float  # On the largest difference; for JPEG, on the mean one.
+    # On the largest difference. For JPEG and PNG it is on a file's mean one: encoding spreads a tie that was
+    # rounded the other way, and OpenCV's fixed-point luma puts a few pixels in the next bin.
+    tolerance: float
     others: tuple[str, ...] = ()
 
 
@@ -71,7 +73,7 @@ JOBS = {
         "equalize_opencv",
         "limit_recode",
         2.5,
-        8,
+        0.5,
         ("equalize_mogrify", "equalize_skimage"),
     ),
     "percentile": Job(
@@ -140,7 +142,7 @@ def difference(job: Job, mine: Path, theirs: Path) -> float:
     worst = 0.0
     for path in theirs.iterdir():
         gaps = np.abs(np.subtract(load(mine / path.name), load(path), dtype=np.float32))
-        worst = max(worst, float(gaps.mean() if path.suffix == ".jpg" else gaps.max()))
+        worst = max(worst, float(gaps.mean() if path.suffix in (".jpg", ".png") else gaps.max()))
     return worst
 
 

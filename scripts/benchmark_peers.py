@@ -169,7 +169,7 @@ def lrn_onnxruntime() -> None:
     np.save(f"{OUTPUT}/x.npy", session.run(None, {"x": np.load(f"{SOURCE}/{FILES[0]}")})[0])
 
 
-def _codecs_alone(finish: Callable[[str, Any, str], None]) -> None:
+def _codecs_alone(finish: Callable[[list[str], Any, str], None]) -> None:
     """Not a peer but a limit: imnorm's own decoders and encoders, with no arithmetic and no safety."""
     from imnorm.io import codecs
 
@@ -180,9 +180,9 @@ def _codecs_alone(finish: Callable[[str, Any, str], None]) -> None:
                 blobs.append(file.read())
         at = 0
         while at < len(blobs):
-            alike = codecs.read_alike(blobs, at, 1 << 20)
+            alike = codecs.read_alike(blobs, at, 4 << 20)
             images = codecs.open_image(blobs[at], 10**9).read(0).pixels[None] if alike is None else alike
-            finish(names[at], images, codecs.sniff(blobs[at]) or "")
+            finish(names[at : at + len(images)], images, codecs.sniff(blobs[at]) or "")
             at += len(images)
 
     step = max(min(256, (1 << 20) // os.path.getsize(f"{SOURCE}/{FILES[0]}")), 1)
@@ -190,21 +190,22 @@ def _codecs_alone(finish: Callable[[str, Any, str], None]) -> None:
 
 
 def limit_decode() -> None:
-    _codecs_alone(lambda name, images, format: None)
+    _codecs_alone(lambda names, images, format: None)
 
 
 def limit_recode() -> None:
     from imnorm.io import codecs
 
-    def finish(name: str, images: Any, format: str) -> None:
-        with open(f"{OUTPUT}/{name}", "w+b") as file:
-            codecs.write_image(file, format, [codecs.Page(images[0], None)], 1, codecs.Metadata(), codecs.Encoding())
+    def finish(names: list[str], images: Any, format: str) -> None:
+        for name, image in zip(names, images, strict=True):
+            with open(f"{OUTPUT}/{name}", "w+b") as file:
+                codecs.write_image(file, format, [codecs.Page(image, None)], 1, codecs.Metadata(), codecs.Encoding())
 
     _codecs_alone(finish)
 
 
 def limit_floats() -> None:
-    _codecs_alone(lambda name, images, format: images.astype("float32").tofile(f"{OUTPUT}/{name}"))
+    _codecs_alone(lambda names, images, format: images.astype("float32").tofile(f"{OUTPUT}/{names[0]}"))
 
 
 def limit_copy() -> None:

@@ -19,7 +19,7 @@ from imnorm.steps.batch import KERNEL_TYPES, UINT8, Batch, Scale, Spec, Target
 R = TypeVar("R")
 
 # What travels at once. Neither --jobs nor --memory has a say, so neither changes a result.
-_PART_BYTES = 6 << 20
+_PART_BYTES = 12 << 20
 _ROWS_A_PRODUCT = 256  # With far fewer, a matrix product waits on memory.
 _PRODUCT_BYTES = 64 << 20
 
@@ -103,10 +103,10 @@ class Pipeline:
             self._footprints[key] = most
         return most
 
-    def rows_at_once(self, spec: Spec, start: int = 0, part_bytes: int = _PART_BYTES) -> int:
+    def rows_at_once(self, spec: Spec, start: int = 0) -> int:
         footprint = self.footprint(spec, start)
         for_products = min(_ROWS_A_PRODUCT, _PRODUCT_BYTES // footprint) if self.multiplies else 0
-        return max(part_bytes // footprint, for_products, 1)
+        return max(_PART_BYTES // footprint, for_products, 1)
 
     def prepared(self, batch: Batch, alpha: Array | None = None) -> Piece:
         return Piece(self._run(batch, 0, self.front, None, None), batch.spec, alpha)

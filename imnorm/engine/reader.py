@@ -25,7 +25,7 @@ from imnorm.kernels import pool
 from imnorm.kernels.jit import Array
 from imnorm.steps.batch import Spec
 
-_ALIKE_BYTES = 1 << 20  # Small images decoded in one call.
+_ALIKE_BYTES = 4 << 20  # Small images decoded in one call.
 _FEWEST_JOINED = 4  # For fewer, copying files together costs more than it saves.
 _WHOLE_FILE_BYTES = 8 << 20  # A larger file is opened, and read page by page.
 
@@ -145,24 +145,14 @@ class Reader:
         self, positions: Sequence[int], sources: Sequence[Source], blobs: Sequence[Any]
     ) -> Iterator[Unit | Unreadable]:
         settings, at = self.settings, 0
-        plain = not (
-            self.keeps_extras
-            or self.masks
-            or settings.bits
-            or settings.nodata is not None
-            or self.pipeline.front
-        )
-        plain = (
-            plain
-            and len(blobs) > 1
-            and settings.max_pixels >= _ALIKE_BYTES
-            and all(type(blob) is bytes for blob in blobs)
-        )
+        plain = not (self.masks or settings.bits or settings.nodata is not None or self.pipeline.front)
+        plain = plain and settings.max_pixels >= _ALIKE_BYTES and all(type(blob) is bytes for blob in blobs)
         while at < len(sources):
-            alike = read_alike(blobs, at, _ALIKE_BYTES) if plain else None
+            alike = read_alike(blobs, at, _ALIKE_BYTES) if plain and len(blobs) > 1 else None
             if alike is not None:
-                yield from self._alike_units(alike, positions[at:], sources[at:], sniff(blobs[at][:32]) or "")
-                at += len(alike)
+                run = slice(at, at + len(alike))
+                yield from self._alike_units(alike, positions[run], sources[run], blobs[run])
+                at = run.stop
                 continue
             with contextlib.ExitStack() as held:
                 unit: Unit | Unreadable
@@ -174,20 +164,23 @@ class Reader:
             at += 1
 
     def _alike_units(
-        self, alike: Array, positions: Sequence[int], sources: Sequence[Source], format: str
-    ) -> Iterator[Unit]:
+        self, alike: Array, positions: Sequence[int], sources: Sequence[Source], blobs: Sequence[bytes]
+    ) -> Iterator[Unit | Unreadable]:
         spec, most = spec_of(alike.shape[1:3], alike.shape[3], False, alike.dtype, None), len(alike)
         with contextlib.suppress(InputError):
             most = self.pipeline.rows_at_once(spec)
         for start in range(0, len(alike), most):
-            run = slice(start, min(start + most, len(alike)))
-            count = run.stop - start
-            yield Unit(
-                positions[run],
-                sources[run],
-                [Part.holding(self._piece(alike[run], spec), count)],
-                formats=[format] * count,
-            )
+            run = slice(start, start + most)
+            count = len(blobs[run])
+            unit = Unit(positions[run], sources[run], [Part.holding(self._piece(alike[run], spec), count)])
+            unit.formats = [sniff(blobs[0]) or ""] * count
+            try:
+                unit.metadata = [open_image(blob, _ALIKE_BYTES).metadata() for blob in blobs[run] if self.keeps_extras]
+            except InputError:
+                for row in range(start, start + count):
+                    yield from self._decode(positions[row : row + 1], sources[row : row + 1], blobs[row : row + 1])
+            else:
+                yield unit
 
     def open(
         self, position: int, source: Source, blob: bytes | Exception | None, held: contextlib.ExitStack
@@ -300,7 +293,7 @@ class Reader:
                 batch, original, alpha = unit.parts[0].load()
                 with contextlib.suppress(InputError):  # The pass will meet the error, and report it.
                     most = self.pipeline.rows_at_once(batch.spec, self.pipeline.front)
-                if alpha is None and most >= _FEWEST_JOINED:
+                if alpha is None and most >= _FEWEST_JOINED * unit.samples:
                     own = (batch.spec, original.source, unit.layout, unit.nodata)
             if waiting and (own != kind or rows >= most):
                 yield Unit.joining(waiting)

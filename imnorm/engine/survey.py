@@ -18,7 +18,7 @@ from imnorm.kernels.jit import Array
 from imnorm.steps import maps, measures, quantiles
 from imnorm.steps.base import Measure
 from imnorm.steps.batch import FLOAT64, Batch, Spec, Target
-from imnorm.steps.summaries import Extremes, Moments
+from imnorm.steps.summaries import Extremes, Histogram, Moments
 
 
 class Images(NamedTuple):
@@ -58,14 +58,14 @@ class Measuring(OnResults):
 
     def summarise(self, unit: Unit, part: Part, batch: Batch) -> Bundle:
         spec, count, place = batch.spec, len(batch.values), unit.sources[0].location
-        each, ends = measures.moments(batch, count, "channel"), measures.extremes(batch, count, "channel")
+        each, ends, histogram = _measure_each(batch)
         pooled = {
             "moments": Moments.of_parts(np.ascontiguousarray(each.fields[None])),
             "extremes": Extremes(ends.low.min(0, keepdims=True), ends.high.max(0, keepdims=True)),
             "stds": Total(np.array([np.sqrt(each.variance()).sum(0), (each.count > 0).sum(0)])),
         }
-        if quantiles.by_histogram(spec, "channel"):
-            pooled["histogram"] = measures.level_histogram(batch, 1, "channel")
+        if histogram:
+            pooled["histogram"] = histogram
         flat = (ends.low >= ends.high).all(1) if spec.shape else ends.low.min(1) >= ends.high.max(1)
         flat &= each.count.any(1)
         parts = {
@@ -77,6 +77,17 @@ class Measuring(OnResults):
         if self.keeps_images:
             parts["images"] = Items([Images(_places(unit, part, range(count)), spec, each, ends)])
         return Bundle(parts)
+
+
+def _measure_each(batch: Batch) -> tuple[Moments, Extremes, Histogram | None]:
+    """Each image's figures, and the pooled histogram if the values are levels."""
+    spec, count = batch.spec, len(batch.values)
+    counted = quantiles.by_histogram(spec, "channel")
+    if counted and spec.size > 64 * spec.channels * (spec.source.levels or 0):  # One pass then gives all three.
+        each = measures.level_histogram(batch, count, "channel")
+        return *each.figures(spec.source.bottom), Histogram(each.counts.sum(0, keepdims=True))
+    pooled = measures.level_histogram(batch, 1, "channel") if counted else None
+    return measures.moments(batch, count, "channel"), measures.extremes(batch, count, "channel"), pooled
 
 
 def _places(unit: Unit, part: Part, rows: Sequence[int]) -> list[tuple[str, int]]:

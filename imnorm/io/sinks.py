@@ -13,6 +13,7 @@ from imnorm.errors import OutputError, RefusedError, UsageError
 from imnorm.io import storage
 
 TEMPORARY_PREFIX = ".imnorm-"
+_BUFFER_BYTES = 1 << 16
 
 _unfinished: set[str] = set()
 _abandoned = False
@@ -54,10 +55,10 @@ class Staged:
                 if _abandoned:
                     raise InterruptedError
                 try:
-                    file = open(self.path, "x+b")  # noqa: SIM115
+                    file = open(self.path, "x+b", _BUFFER_BYTES)  # noqa: SIM115
                 except FileNotFoundError:
                     os.makedirs(os.path.dirname(self.path), exist_ok=True)
-                    file = open(self.path, "x+b")  # noqa: SIM115
+                    file = open(self.path, "x+b", _BUFFER_BYTES)  # noqa: SIM115
                 with file:
                     yield file
         except BaseException:

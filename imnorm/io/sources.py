@@ -10,6 +10,7 @@ from typing import Any, BinaryIO, NamedTuple
 from imnorm.io import storage
 
 ARRAY_SUFFIXES = frozenset({".npy", ".npz", ".safetensors"})
+_ARRAY_ENDINGS = tuple(ARRAY_SUFFIXES)
 
 
 def suffix_of(name: str) -> str:
@@ -60,7 +61,7 @@ class Root:
         return self.location(source)
 
     def holds_array(self, source: Source) -> bool:
-        return suffix_of(source.name) in ARRAY_SUFFIXES
+        return source.name.lower().endswith(_ARRAY_ENDINGS)
 
     def open(self, source: Source) -> BinaryIO:
         return storage.open_file(self.location(source))

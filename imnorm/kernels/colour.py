@@ -17,7 +17,12 @@ def luma(x: Array, out: Array, step: int, low: float, high: float, start: int, s
         length = min(pixels - first, stop - start)
         reds, target = x[sample, first * step :], out[sample, first:]
         greens, blues = reds[gap:], reds[2 * gap :]
-        for i in range(length):
+        for i in range(length if x.itemsize == 1 and out.itemsize == 1 else 0):
+            at = np.uint64(i * step)
+            # For bytes, float32 holds the sum exactly, and the quotient well enough to tell a tie.
+            total = np.int32(299 * np.int32(reds[at]) + 587 * np.int32(greens[at]) + 114 * np.int32(blues[at]))
+            target[i] = np.int32(np.rint(np.float32(total) / np.float32(1000)))
+        for i in range(0 if x.itemsize == 1 and out.itemsize == 1 else length):
             red, green = number_at(reds, i * step), number_at(greens, i * step)
             blue = number_at(blues, i * step)
             # Written about green, so that a grey pixel keeps its value exactly.
@@ -41,7 +46,10 @@ def shift_luma(
             shift = np.float64(after[i]) - np.float64(before[i])
             for channel in range(3):
                 at = np.uint64(i * step + channel * gap)
-                if shift == 0 and not holds_levels(out):  # A flat image is unchanged, even past the top.
+                if holds_levels(x) and holds_levels(new) and holds_levels(out):
+                    level = np.int32(np.int32(source[at]) + np.int32(after[i]) - np.int32(before[i]))
+                    target[at] = min(max(level, np.int32(low)), np.int32(high))
+                elif shift == 0 and not holds_levels(out):  # A flat image is unchanged, even past the top.
                     target[at] = source[at]
                 else:
                     store(target, at, source[at] + shift, low, high)

@@ -61,24 +61,19 @@ def _register_helpers() -> None:
 
 
 def _entry(body: Any, signature: jit.Signature) -> tuple[Callable[..., None], tuple[Any, ...]]:
-    """Write the function that rebuilds the kernel's arguments from machine words."""
-    words: dict[str, Any] = {}
-    arguments = []
-    for index, kind in enumerate(signature):
-        name = f"a{index}"
+    """Write the function that takes the addresses of NumPy's array objects, and hands the kernel views."""
+    scope = {"body": body, "array_of": lowering.array_of, "unfit": lowering.unfit, "__name__": __name__}
+    names, arguments, checks = [f"a{index}" for index in range(len(signature))], [], []
+    for name, kind in zip(names, signature, strict=True):
         if isinstance(kind, tuple):
-            sizes = [f"{name}_{axis}" for axis in range(kind[1])]
-            words[name] = numba.types.CPointer(numba.from_dtype(np.dtype(kind[0])))
-            words.update(dict.fromkeys(sizes, numba.int64))
-            arguments.append(f"array_at({name}, ({', '.join(sizes)},))")
-        elif isinstance(kind, jit.Fixed):
-            arguments.append(str(int(kind)))
+            scope[f"{name}_type"] = numba.types.Array(numba.from_dtype(np.dtype(kind[0])), kind[1], "C")
+            arguments.append(f"array_of({name}, {name}_type)")
+            checks.append(f"unfit({name}, {kind[1]})")
         else:
-            words[name] = numba.float64 if kind is float else numba.int64
-            arguments.append(name)
-    scope = {"body": body, "array_at": lowering.array_at, "__name__": __name__}
-    exec(f"def entry({', '.join(words)}):\n    body({', '.join(arguments)})", scope)
-    return scope["entry"], tuple(words.values())
+            arguments.append(str(int(kind)) if isinstance(kind, jit.Fixed) else name)
+    lines = [f"def entry({', '.join(names)}):", f"if {' | '.join(checks)}: raise TypeError", f"body({', '.join(arguments)})"]
+    exec("\n    ".join(lines), scope)
+    return scope["entry"], tuple(numba.float64 if kind is float else numba.int64 for kind in signature)
 
 
 def _refuse_foreign_symbols(module: Any, name: str) -> None:

@@ -52,37 +52,23 @@ class Kernel(Generic[P]):
     def __init__(self, function: Callable[P, None], fastmath: frozenset[str]) -> None:
         self.function = function
         self.fastmath = fastmath
-        self._entries: dict[Signature, Callable[..., int]] = {}
+        self._entries: dict[tuple[Any, ...], Callable[..., int]] = {}
         self._checked: Callable[..., None] | None = None
         functools.update_wrapper(self, function)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> None:
-        signature: list[Any] = []
-        words: list[Any] = [_STATUS, _STATUS]
-        for arg in args:
-            if isinstance(arg, np.ndarray):
-                flags, dtype = arg.flags, arg.dtype
-                if not (flags.c_contiguous and flags.aligned and dtype.isnative):
-                    raise TypeError(f"{self.function.__name__} needs contiguous, aligned, native arrays")
-                signature.append((dtype.char, arg.ndim))
-                words.append(_address(id(arg) + _DATA_OFFSET).value)
-                words += arg.shape
-            elif type(arg) is Fixed:
-                signature.append(arg)
-            else:
-                signature.append(float if isinstance(arg, float) else int)
-                words.append(arg)
         if CHECKED:
             return self._run_checked(args)
-        key = tuple(signature)
-        entry = self._entries.get(key) or self._load(key)
-        if entry(*words) not in _RETURNED:
-            raise RuntimeError(f"the kernel {self.function.__name__} failed")
+        # The compiled entry reads each array's address and shape itself, and checks its rank and flags.
+        key = tuple([getattr(arg, "dtype", None) or (arg if type(arg) is Fixed else type(arg)) for arg in args])
+        if (self._entries.get(key) or self._load(key, args))(_STATUS, _STATUS, *args) not in _RETURNED:
+            raise TypeError(f"{self.function.__name__} needs contiguous, aligned arrays of its own ranks")
         return None
 
-    def _load(self, signature: Signature) -> Callable[..., int]:
+    def _load(self, key: tuple[Any, ...], args: tuple[Any, ...]) -> Callable[..., int]:
+        signature = tuple(map(_kind_of, args))
         with _lock:
-            if signature not in self._entries:
+            if key not in self._entries:
                 name = store.name_for(self.function, HELPERS, (signature, sorted(self.fastmath)))
                 code = store.read(name)
                 if code is None:
@@ -92,8 +78,8 @@ class Kernel(Generic[P]):
 
                     code = compiler.machine_code(self.function, signature, self.fastmath)
                     store.write(name, code)
-                self._entries[signature] = _prototype(signature)(store.link(code))
-            return self._entries[signature]
+                self._entries[key] = _prototype(signature)(store.link(code))
+            return self._entries[key]
 
     def _run_checked(self, args: tuple[Any, ...]) -> None:
         with _lock:
@@ -109,21 +95,22 @@ def kernel(*fastmath: str) -> Callable[[Callable[P, None]], Kernel[P]]:
     return lambda function: Kernel(function, frozenset(fastmath))
 
 
+def _kind_of(arg: Any) -> Any:
+    if isinstance(arg, np.ndarray):
+        if not arg.dtype.isnative:
+            raise TypeError("a kernel needs arrays in native byte order")
+        return arg.dtype.char, arg.ndim
+    if isinstance(arg, np.generic):
+        raise TypeError("a kernel takes Python's numbers, not NumPy's")
+    return arg if type(arg) is Fixed else float if isinstance(arg, float) else int
+
+
 def _prototype(signature: Signature) -> Any:
-    words: list[Any] = [ctypes.c_void_p, ctypes.c_void_p]
-    for kind in signature:
-        if isinstance(kind, tuple):
-            words += [ctypes.c_void_p] + [ctypes.c_int64] * kind[1]
-        elif not isinstance(kind, Fixed):
-            words.append(ctypes.c_double if kind is float else ctypes.c_int64)
-    return ctypes.CFUNCTYPE(ctypes.c_int32, *words)
+    words = (ctypes.py_object if isinstance(kind, tuple) else ctypes.c_double if kind is float else ctypes.c_int64 for kind in signature)
+    return ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, *words)
 
 
 # Numba functions take slots for a result and an exception, which nobody reads, and return a status.
 _slots = (ctypes.c_int64 * 2)()
 _STATUS = ctypes.addressof(_slots)
 _RETURNED = (0, -2)
-
-# `PyArray_DATA` is the first field after the object header; `array.ctypes.data` costs ten times as much.
-_DATA_OFFSET = object.__basicsize__
-_address = ctypes.c_void_p.from_address

@@ -12,60 +12,107 @@ from numba.extending import intrinsic, overload
 
 from imnorm.kernels import store
 
-_BYTE = ir.IntType(8)
-_BYTES = ir.VectorType(_BYTE, 64)
+_BYTE, _INT, _WORD = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+
+# NumPy's `PyArrayObject`, which is part of its binary interface.
+_DATA, _RANK, _SHAPE, _FLAGS = (object.__basicsize__ + offset for offset in (0, 8, 16, 48))
+_CONTIGUOUS_AND_ALIGNED = 0x101
+
+
+def _load(builder: Any, address: Any, offset: int, kind: Any) -> Any:
+    return builder.load(builder.inttoptr(builder.add(address, _WORD(offset)), kind.as_pointer()))
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def array_at(typing: Any, pointer: Any, shape: Any) -> Any:
-    """`numba.carray`, which does not compile without the reference-counting runtime."""
-    kind = types.Array(pointer.dtype, len(shape), "C")
+def unfit(typing: Any, address: Any, rank: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        flags = builder.and_(_load(builder, args[0], _FLAGS, _INT), _INT(_CONTIGUOUS_AND_ALIGNED))
+        other_rank = builder.icmp_signed("!=", _load(builder, args[0], _RANK, _INT), builder.trunc(args[1], _INT))
+        return builder.or_(other_rank, builder.icmp_signed("!=", flags, _INT(_CONTIGUOUS_AND_ALIGNED)))
+
+    return types.boolean(address, types.int64), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def array_of(typing: Any, address: Any, reference: Any) -> Any:
+    """A view of the NumPy array at `address`, made without the reference-counting runtime."""
+    kind = reference.instance_type
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        sizes = cgutils.unpack_tuple(builder, args[1])
-        itemsize = context.get_constant(types.intp, pointer.dtype.bitwidth // 8)
-        strides = [itemsize]
+        shape = _load(builder, args[0], _SHAPE, _WORD)
+        sizes = [_load(builder, shape, 8 * axis, _WORD) for axis in range(kind.ndim)]
+        strides = [itemsize := _WORD(kind.dtype.bitwidth // 8)]
         for size in sizes[:0:-1]:
             strides.insert(0, builder.mul(strides[0], size))
         array = context.make_array(kind)(context, builder)
-        context.populate_array(
-            array, data=args[0], shape=sizes, strides=strides, itemsize=itemsize, meminfo=None
-        )
+        data = _load(builder, args[0], _DATA, array.data.type)
+        context.populate_array(array, data=data, shape=sizes, strides=strides, itemsize=itemsize, meminfo=None)
         return array._getvalue()
 
-    return kind(pointer, shape), generate
+    return kind(address, reference), generate
 
 
 def replace(helper: Callable[..., Any]) -> bool:
     """Give `helper` a faster body if this CPU has one. Both bodies compute the same values."""
-    if helper.__name__ != "look_up_64_bytes" or "+avx512vbmi" not in store.host_cpu()[1].split(","):
+    features = store.host_cpu()[1].split(",")
+    if helper.__name__ != "look_up_bytes" or "+avx2" not in features:
         return False
+    width, prepare = (64, _permutes) if "+avx512vbmi" in features else (32, _shuffles)
+
+    @intrinsic  # type: ignore[untyped-decorator]
+    def vectorised(typing: Any, x: Any, table: Any, out: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            source, entries, target = (context.make_array(kind)(context, builder, arg) for kind, arg in zip(signature.args, args, strict=True))
+            look_up = prepare(builder, lambda at, length: builder.load(_bytes_at(builder, entries, _WORD(at), length), align=1))
+            with cgutils.for_range(builder, builder.udiv(source.nitems, _WORD(width))) as loop:
+                at = builder.mul(loop.index, _WORD(width))
+                levels = builder.load(_bytes_at(builder, source, at, width), align=1)
+                is_high = builder.icmp_signed("<", levels, ir.Constant(levels.type, None))
+                low, high = look_up(levels)
+                builder.store(builder.select(is_high, high, low), _bytes_at(builder, target, at, width), align=1)
+            return context.get_dummy_value()
+
+        return types.none(x, table, out), generate
 
     @overload(helper, jit_options={"forceinline": True, "_nrt": False}, strict=False)  # type: ignore[untyped-decorator]
-    def choose(x: Any, table: Any, out: Any, at: Any) -> Callable[..., None]:
-        return lambda x, table, out, at: _permute_bytes(x, table, out, at)  # type: ignore[call-arg]
+    def choose(x: Any, table: Any, out: Any) -> Callable[..., None]:
+        return lambda x, table, out: vectorised(x, table, out)  # type: ignore[call-arg]
 
     return True
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def _permute_bytes(typing: Any, x: Any, table: Any, out: Any, at: Any) -> Any:
-    """Two 128-entry permutes look up 64 bytes at once; each byte's top bit chooses between them."""
+def _bytes_at(builder: Any, array: Any, at: Any, length: int) -> Any:
+    return builder.bitcast(builder.gep(array.data, [at]), ir.VectorType(_BYTE, length).as_pointer())
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        def vector_at(argument: int, offset: Any) -> Any:
-            data = context.make_array(signature.args[argument])(context, builder, args[argument]).data
-            return builder.bitcast(builder.gep(data, [offset]), _BYTES.as_pointer())
 
-        permute = cgutils.get_or_insert_function(
-            builder.module, ir.FunctionType(_BYTES, [_BYTES] * 3), "llvm.x86.avx512.vpermi2var.qi.512"
-        )
-        levels = builder.load(vector_at(0, args[3]), align=1)
-        quarters = [builder.load(vector_at(1, ir.IntType(64)(64 * i)), align=1) for i in range(4)]
-        low = builder.call(permute, [quarters[0], levels, quarters[1]])
-        high = builder.call(permute, [quarters[2], levels, quarters[3]])
-        is_high = builder.icmp_signed("<", levels, ir.Constant(_BYTES, None))
-        builder.store(builder.select(is_high, high, low), vector_at(2, args[3]), align=1)
-        return context.get_dummy_value()
+def _call(builder: Any, name: str, *vectors: Any) -> Any:
+    kind = ir.FunctionType(vectors[0].type, [vector.type for vector in vectors])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), vectors)
 
-    return types.none(x, table, out, types.int64), generate
+
+def _permutes(builder: Any, entries: Callable[[int, int], Any]) -> Callable[[Any], list[Any]]:
+    """Look 64 bytes up in each half of the table, with one 128-entry permute."""
+    halves = [(entries(at, 64), entries(at + 64, 64)) for at in (0, 128)]
+    return lambda levels: [_call(builder, "llvm.x86.avx512.vpermi2var.qi.512", one, levels, two) for one, two in halves]
+
+
+def _shuffles(builder: Any, entries: Callable[[int, int], Any]) -> Callable[[Any], list[Any]]:
+    """Look 32 bytes up in each half of the table, with eight 16-entry shuffles.
+
+    A shuffle gives 0 for a negative index. Lowering the index by 16 each time thus reads every row up to the
+    level's own, and rows that hold their XOR with the one before leave just that entry.
+    """
+    twice = ir.Constant(ir.VectorType(_INT, 32), [*range(16)] * 2)
+    rows = [builder.shuffle_vector(row := entries(at, 16), row, twice) for at in range(0, 256, 16)]
+    changes = [builder.xor(row, rows[index - 1]) if index % 8 else row for index, row in enumerate(rows)]
+
+    def look_up(levels: Any) -> list[Any]:
+        index = builder.and_(levels, ir.Constant(levels.type, [127] * 32))
+        found = [ir.Constant(levels.type, None)] * 2
+        for row in range(8):
+            shuffled = (_call(builder, "llvm.x86.avx2.pshuf.b", change, index) for change in changes[row::8])
+            found = list(map(builder.xor, found, shuffled))
+            index = builder.sub(index, ir.Constant(levels.type, [16] * 32))
+        return found
+
+    return look_up

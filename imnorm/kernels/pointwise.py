@@ -23,8 +23,11 @@ def affine(
         source, target = x[start : start + length], out[start : start + length]
         shifts, scales = terms[group, 0, lane:], terms[group, 1, lane:]
         divisors, offsets = terms[group, 2, lane:], terms[group, 3, lane:]
-        if inner > 1:
-            shift, scale, divisor, offset = shifts[0], scales[0], divisors[0], offsets[0]
+        shift, scale, divisor, offset = shifts[0], scales[0], divisors[0], offsets[0]
+        if inner > 1 and out.itemsize == 4 and low == -np.inf and high == np.inf:
+            for i in range(length):
+                target[i] = (number_at(source, i) - shift) * scale + offset
+        elif inner > 1:
             for i in range(length):
                 value = (number_at(source, i) - shift) * scale
                 store(target, i, (value if out.itemsize == 4 else value / divisor) + offset, low, high)
@@ -38,11 +41,10 @@ def affine(
 
 
 @helper
-def look_up_64_bytes(x: Array, table: Array, out: Array, at: int) -> None:
-    """Replaced by vector permutes where the CPU has them."""
-    source, target = x[at : at + 64], out[at : at + 64]
-    for i in range(64):
-        target[i] = table[source[i]]
+def look_up_bytes(x: Array, table: Array, out: Array) -> None:
+    """On a multiple of 64 values. Replaced by vector shuffles where the CPU has them."""
+    for i in range(len(x)):
+        out[i] = table[x[i]]
 
 
 @kernel()
@@ -52,9 +54,9 @@ def look_up(x: Array, out: Array, tables: Array, inner: int, start: int, stop: i
     while start < stop:
         group, lane, length = next_run(start, stop, len(x) // groups, lanes, inner)
         source, target, table = x[start : start + length], out[start : start + length], tables[group, lane]
-        done = length // 64 * 64 if x.itemsize == 1 and out.itemsize == 1 else 0
-        for at in range(0, done, 64):
-            look_up_64_bytes(source, table, target, at)
+        done = length // 64 * 64 if x.itemsize == 1 and out.itemsize == 1 and len(table) == 256 else 0
+        if done:
+            look_up_bytes(source[:done], table, target)
         source, target = source[done:], target[done:]
         for i in range(len(source)):
             target[i] = table[source[i]]

@@ -69,7 +69,10 @@ def moments(x: Array, found: Array, span: int, start: int, stop: int) -> None:
 
 @kernel()
 def moments_interleaved(x: Array, found: Array, sums: Array, span: int, start: int, stop: int) -> None:
-    """As `moments`, for several lanes. `sums` is (4, a multiple of the lanes) scratch."""
+    """As `moments`, for several lanes. `sums` is (4, a multiple of the lanes) scratch.
+
+    For bytes it is uint32, which holds the squares of the 65,536 values that a lane may have in one block.
+    """
     _, blocks, _, lanes = found.shape
     pivots, counts, totals, squares = sums[0], sums[1], sums[2], sums[3]
     width = len(pivots)
@@ -77,11 +80,15 @@ def moments_interleaved(x: Array, found: Array, sums: Array, span: int, start: i
         row, index = unit // blocks, unit % blocks
         block = x[row, index * span : (index + 1) * span]
         for i in range(width):
-            pivots[i] = first_present(block, i, lanes) if i < lanes else pivots[i - lanes]
-            counts[i], totals[i], squares[i] = 0.0, 0.0, 0.0
+            pivots[i] = 0 if x.itemsize == 1 else first_present(block, i, lanes) if i < lanes else pivots[i - lanes]
+            counts[i], totals[i], squares[i] = 0, 0, 0
         for at in range(0, len(block), width):
             part = block[at : at + width]
             for i in range(len(part)):
+                if x.itemsize == 1:
+                    totals[i] += np.uint32(part[i])
+                    squares[i] += np.uint32(part[i]) * np.uint32(part[i])
+                    continue
                 present = holds_levels(x) or is_present(part[i])
                 value = np.float64(part[i]) - pivots[i] if present else 0.0
                 if not holds_levels(x):
@@ -89,12 +96,11 @@ def moments_interleaved(x: Array, found: Array, sums: Array, span: int, start: i
                 totals[i] += value
                 squares[i] += value * value
         for lane in range(lanes):
-            for i in range(lane + lanes, width, lanes):
-                counts[lane] += counts[i]
-                totals[lane] += totals[i]
-                squares[lane] += squares[i]
-            count = float(len(block) // lanes) if holds_levels(x) else counts[lane]
-            record(found[row, index], lane, pivots[lane], count, totals[lane], squares[lane])
+            count, total, square = 0.0, 0.0, 0.0
+            for i in range(lane, width, lanes):
+                count, total, square = count + counts[i], total + totals[i], square + squares[i]
+            count = float(len(block) // lanes) if holds_levels(x) else count
+            record(found[row, index], lane, pivots[lane], count, total, square)
 
 
 @kernel()
@@ -137,10 +143,10 @@ def extremes(x: Array, found: Array, seen: Array, span: int, start: int, stop: i
         for at in range(0, len(block), width):
             part = block[at : at + width]
             for i in range(len(part)):
-                value = part[i]
-                present = holds_levels(x) or is_present(value)
-                lows[i] = value if present & (value < lows[i]) else lows[i]
-                highs[i] = value if present & (value > highs[i]) else highs[i]
+                # An infinity becomes NaN, which wins no comparison.
+                value = part[i] if holds_levels(x) else part[i] + (part[i] - part[i])
+                least, most = lows[i], highs[i]
+                lows[i], highs[i] = value if value < least else least, value if value > most else most
         for lane in range(lanes):
             low, high = lows[lane], highs[lane]
             for i in range(lane, width, lanes):
@@ -150,19 +156,25 @@ def extremes(x: Array, found: Array, seen: Array, span: int, start: int, stop: i
 
 @kernel()
 def count_interleaved(x: Array, counts: Array, lanes: int, start: int, stop: int) -> None:
-    """Add to `counts[group, lane, level]`, over a flat range that starts at the first lane.
+    """Add to `counts[group, lane · levels + level]`, over a flat range that starts at the first lane.
 
     One channel is counted in several lanes too, so that a run of equal levels does not stall on one counter.
+    Values are loaded three words at a time, which `lanes` must divide.
     """
-    size = len(x) // len(counts)
+    size, bits, each = len(x) // len(counts), 8 * x.itemsize, 8 // x.itemsize
     while start < stop:
         length = min(size - start % size, stop - start)
         block, tally = x[start : start + length], counts[start // size]
-        for pixel in range(length // lanes):
-            for lane in range(lanes):
-                tally[lane, block[np.uint64(pixel * lanes + lane)]] += 1
-        for lane in range(length % lanes):
-            tally[lane, block[length - length % lanes + lane]] += 1
+        whole = length - length % (3 * each)
+        words = block[:whole].view(np.uint64)
+        for three in range(len(words) // 3):
+            for index in range(3):
+                word = words[np.uint64(3 * three + index)]
+                for place in range(each):
+                    level = (word >> np.uint64(bits * place)) & np.uint64((1 << bits) - 1)
+                    tally[np.uint64((index * each + place) % lanes << bits) + level] += 1
+        for at in range(whole, length):
+            tally[(at % lanes << bits) + block[at]] += 1
         start += length
 
 

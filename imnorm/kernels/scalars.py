@@ -23,8 +23,8 @@ def is_present(value: Any) -> Any:
 @helper
 def number_at(array: Array, index: int) -> Any:
     """A value as float64, with an infinity turned into NaN."""
-    value = np.float64(array[index])
-    return value if holds_levels(array) else value + (value - value)
+    value = array[index]
+    return np.float64(np.int32(value)) if holds_levels(array) else np.float64(value + (value - value))
 
 
 @helper

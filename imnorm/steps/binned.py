@@ -11,7 +11,7 @@ import numpy as np
 from imnorm.kernels.jit import Array
 from imnorm.steps import maps, measures
 from imnorm.steps.base import Measure, Params, Step, Traits
-from imnorm.steps.batch import FLOAT64, UINT16, Batch, Per, Spec, Target
+from imnorm.steps.batch import FLOAT64, UINT8, UINT16, Batch, Per, Spec, Target
 from imnorm.steps.luma import luma_levels, with_luma
 from imnorm.steps.summaries import Summary
 
@@ -80,7 +80,10 @@ class Binned(Step):
         if not self.uses_luma(batch.spec):
             return self._look_up(batch, params, target)
         old = luma_levels(batch)
-        return with_luma(batch, old, self._look_up(old, params, Target(old.spec, FLOAT64)), target)
+        # Luma may be rounded before it is added, unless a tie would then go to the wrong side.
+        in_levels = target.dtype == old.values.dtype == UINT8 and not (params["table"] % 1 == 0.5).any()
+        new = Target(old.spec, UINT8, (0, 255)) if in_levels else Target(old.spec, FLOAT64)
+        return with_luma(batch, old, self._look_up(old, params, new), target)
 
     def _look_up(self, batch: Batch, params: Params, target: Target) -> Batch:
         table, bins = params["table"], params["bins"]

@@ -49,9 +49,8 @@ def moments(batch: Batch, groups: int, per: Per) -> Moments:
         if blocks.lanes == 1:
             reduce.moments(blocks.rows, found, blocks.span, start, stop)
         else:
-            reduce.moments_interleaved(
-                blocks.rows, found, np.empty((4, blocks.width)), blocks.span, start, stop
-            )
+            sums = np.empty((4, blocks.width), np.uint32 if blocks.rows.itemsize == 1 else np.float64)
+            reduce.moments_interleaved(blocks.rows, found, sums, blocks.span, start, stop)
 
     pool.split(measure, blocks.units, blocks.unit_values * blocks.rows.itemsize / 8)
     return Moments.of_parts(blocks.by_group(found))
@@ -67,7 +66,9 @@ def extremes(batch: Batch, groups: int, per: Per) -> Extremes:
 
     pool.split(measure, blocks.units, blocks.unit_values * blocks.rows.itemsize / 16)
     found = blocks.by_group(found)
-    return Extremes(found[:, :, 0].min(axis=1), found[:, :, 1].max(axis=1))
+    if found.shape[1] == 1:
+        return Extremes(found[:, 0, 0], found[:, 0, 1])
+    return Extremes(np.minimum.reduce(found[:, :, 0], 1), np.maximum.reduce(found[:, :, 1], 1))
 
 
 def level_histogram(batch: Batch, groups: int, per: Per) -> Histogram:
@@ -84,7 +85,7 @@ def level_histogram(batch: Batch, groups: int, per: Per) -> Histogram:
         total = np.zeros((groups, kept, levels), np.int64)
         step = _MOST_COUNTED // lanes * lanes if size > _MOST_COUNTED else len(part)
         for start in range(0, len(part), step):
-            counts = np.zeros((groups, lanes, levels), np.uint32)
+            counts = np.zeros((groups, lanes * levels), np.uint32)
             reduce.count_interleaved(part, counts, lanes, start, min(start + step, len(part)))
             total += counts.reshape(groups, -1, kept, levels).sum(axis=1, dtype=np.int64)
         return total

@@ -80,6 +80,14 @@ class Histogram(Summary):
     def merge(self, later: Self) -> Self:
         return type(self)(self.counts + later.counts)
 
+    def figures(self, bottom: float) -> tuple[Moments, Extremes]:
+        """Those of the counted values, if the bins are the levels from `bottom` on."""
+        levels, count, present = np.arange(self.counts.shape[2]) + bottom, self.counts.sum(2), self.counts > 0
+        mean = (self.counts * levels).sum(2) / np.maximum(count, 1)
+        squares = (self.counts * (levels - mean[..., None]) ** 2).sum(2)
+        ends = np.where(present, levels, np.inf).min(2), np.where(present, levels, -np.inf).max(2)
+        return Moments(np.stack([count, mean, squares], axis=1)), Extremes(*ends)
+
 
 @dataclass
 class Decaying(Summary):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from typing import NamedTuple
 
@@ -56,6 +57,7 @@ def sniff(head: bytes) -> str | None:
     return match.lastgroup if match else None
 
 
+@functools.cache
 def holds(format: str, dtype: DTypeLike) -> bool:
     """Whether the format stores values of this type unchanged."""
     return np.dtype(dtype).str[1:] in _FORMATS[format].types.split()
