@@ -30,7 +30,7 @@ class Bar:
             self._done = done
             if self._display:
                 rate = done / max(time.perf_counter() - self._began, 1e-9)
-                self._display.update(self._task, completed=done, rate=f"{rate:,.0f} files/s")
+                self._display.update(self._task, completed=done, rate=f"{rate:,.0f}/s")
 
     def stop(self) -> None:
         with self._lock:

@@ -52,6 +52,7 @@ class Kernel(Generic[P]):
     def __init__(self, function: Callable[P, None], fastmath: frozenset[str]) -> None:
         self.function = function
         self.fastmath = fastmath
+        self.loaded: set[Signature] = set()
         self._entries: dict[tuple[Any, ...], Callable[..., int]] = {}
         self._checked: Callable[..., None] | None = None
         functools.update_wrapper(self, function)
@@ -60,25 +61,39 @@ class Kernel(Generic[P]):
         if CHECKED:
             return self._run_checked(args)
         # The compiled entry reads each array's address and shape itself, and checks its rank and flags.
-        key = tuple([getattr(arg, "dtype", None) or (arg if type(arg) is Fixed else type(arg)) for arg in args])
+        key = tuple(
+            [
+                arg.dtype if isinstance(arg, np.ndarray) else arg if type(arg) is Fixed else type(arg)
+                for arg in args
+            ]
+        )
         if (self._entries.get(key) or self._load(key, args))(_STATUS, _STATUS, *args) not in _RETURNED:
             raise TypeError(f"{self.function.__name__} needs contiguous, aligned arrays of its own ranks")
         return None
+
+    def is_stored(self, signature: Signature) -> bool:
+        return store.read(self._name(signature)) is not None
+
+    def machine_code(self, signature: Signature) -> bytes:
+        code = store.read(name := self._name(signature))
+        if code is None:
+            if on_compile:
+                on_compile()
+            from imnorm.kernels import compiler
+
+            code = compiler.machine_code(self.function, signature, self.fastmath)
+            store.write(name, code)
+        return code
+
+    def _name(self, signature: Signature) -> str:
+        return store.name_for(self.function, HELPERS, (signature, sorted(self.fastmath)))
 
     def _load(self, key: tuple[Any, ...], args: tuple[Any, ...]) -> Callable[..., int]:
         signature = tuple(map(_kind_of, args))
         with _lock:
             if key not in self._entries:
-                name = store.name_for(self.function, HELPERS, (signature, sorted(self.fastmath)))
-                code = store.read(name)
-                if code is None:
-                    if on_compile:
-                        on_compile()
-                    from imnorm.kernels import compiler
-
-                    code = compiler.machine_code(self.function, signature, self.fastmath)
-                    store.write(name, code)
-                self._entries[key] = _prototype(signature)(store.link(code))
+                self._entries[key] = _prototype(signature)(store.link(self.machine_code(signature)))
+                self.loaded.add(signature)
             return self._entries[key]
 
     def _run_checked(self, args: tuple[Any, ...]) -> None:
@@ -100,13 +115,14 @@ def _kind_of(arg: Any) -> Any:
         if not arg.dtype.isnative:
             raise TypeError("a kernel needs arrays in native byte order")
         return arg.dtype.char, arg.ndim
-    if isinstance(arg, np.generic):
-        raise TypeError("a kernel takes Python's numbers, not NumPy's")
     return arg if type(arg) is Fixed else float if isinstance(arg, float) else int
 
 
 def _prototype(signature: Signature) -> Any:
-    words = (ctypes.py_object if isinstance(kind, tuple) else ctypes.c_double if kind is float else ctypes.c_int64 for kind in signature)
+    words = (
+        ctypes.py_object if isinstance(kind, tuple) else ctypes.c_double if kind is float else ctypes.c_int64
+        for kind in signature
+    )
     return ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, *words)
 
 

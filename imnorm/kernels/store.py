@@ -45,12 +45,20 @@ def read(name: str) -> bytes | None:
     return code if checksum == _checksum(name, code) else None
 
 
+def is_usable() -> bool:
+    """Whether the folder can be made and written to, and keeps others out."""
+    try:
+        os.makedirs(folder(), mode=0o755, exist_ok=True)
+        return _is_private(os.stat(folder())) and os.access(folder(), os.W_OK)
+    except OSError:
+        return False
+
+
 def write(name: str, code: bytes) -> None:
     """Store code if the folder allows it; otherwise the next process compiles again."""
     temporary = os.path.join(folder(), f".{name}.{os.urandom(8).hex()}")
     try:
-        os.makedirs(folder(), mode=0o755, exist_ok=True)
-        if _is_private(os.stat(folder())):
+        if is_usable():
             with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644), "wb") as file:
                 file.write(_checksum(name, code) + code)
             os.replace(temporary, os.path.join(folder(), name))

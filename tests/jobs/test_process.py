@@ -1,7 +1,9 @@
 """The kernel cache, permissions, CPU quotas, memory and the terminal."""
 
 import contextlib
+import importlib
 import os
+import pkgutil
 import pty
 import subprocess
 import sys
@@ -13,7 +15,8 @@ from numpy.testing import assert_allclose
 from support import COMMAND, cli, noise, process, read, save, save_all, tree
 
 import imnorm
-from imnorm.kernels import jit, machine
+from imnorm import kernels
+from imnorm.kernels import catalogue, jit, machine
 
 stored_code = pytest.mark.skipif(jit.CHECKED, reason="kernels are not stored on this platform")
 PICTURE = np.uint8([[10, 20, 30]])
@@ -45,6 +48,27 @@ def test_the_cache_survives_a_race_and_damage(monkeypatch):
         path.write_bytes(path.read_bytes()[:-100])
     assert imports_numba("clip", "15", "25", "a.bmp", "-o", "3.bmp")
     assert [read(f"{index}.bmp").tolist() for index in range(4)] == [[[15, 20, 25]]] * 4
+
+
+@stored_code
+def test_warm_compiles_what_is_absent(monkeypatch):
+    monkeypatch.setenv("IMNORM_CACHE", os.path.abspath("cache"))
+    first = list(catalogue.variants())[:1]
+    monkeypatch.setattr(catalogue, "variants", lambda: first)
+    assert [cli("warm", "--json").json["compiled"] for _ in range(2)] == [1, 0]
+    save("a.bmp", PICTURE)
+    assert not imports_numba("clip", "15", "25", "a.bmp", "-o", "b.bmp")
+    os.chmod("cache", 0o777)
+    assert "nobody else" in cli("warm", status=2).err
+
+
+def test_the_catalogue_lists_every_kernel():
+    modules = [
+        importlib.import_module(f"imnorm.kernels.{each.name}")
+        for each in pkgutil.iter_modules(kernels.__path__)
+    ]
+    found = {value for module in modules for value in vars(module).values() if isinstance(value, jit.Kernel)}
+    assert found == set(catalogue.KERNELS)
 
 
 def test_it_runs_with_nowhere_to_keep_a_cache():
@@ -106,7 +130,7 @@ def test_a_terminal_gets_progress_and_is_told_of_compiling(monkeypatch):
         while data := os.read(ours, 4096):
             shown += data
     assert child.wait() == 0
-    assert all(text in shown for text in (b"writing", b"files/s", b"wrote 3 results"))
+    assert all(text in shown for text in (b"writing", b"/s", b"wrote 3 results"))
     assert jit.CHECKED or b"compiling" in shown
 
 
