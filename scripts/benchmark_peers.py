@@ -41,7 +41,11 @@ def minmax_skimage() -> None:
     import imageio.v3 as iio
     from skimage.exposure import rescale_intensity
 
-    each(lambda name: iio.imwrite(f"{OUTPUT}/{name}", rescale_intensity(iio.imread(f"{SOURCE}/{name}")), quality=95))
+    each(
+        lambda name: iio.imwrite(
+            f"{OUTPUT}/{name}", rescale_intensity(iio.imread(f"{SOURCE}/{name}")), quality=95
+        )
+    )
 
 
 def _mogrify(*operation: str) -> None:
@@ -108,7 +112,11 @@ def equalize_skimage() -> None:
     import imageio.v3 as iio
     from skimage import exposure, util
 
-    each(lambda name: iio.imwrite(f"{OUTPUT}/{name}", util.img_as_ubyte(exposure.equalize_hist(iio.imread(f"{SOURCE}/{name}")))))
+    each(
+        lambda name: iio.imwrite(
+            f"{OUTPUT}/{name}", util.img_as_ubyte(exposure.equalize_hist(iio.imread(f"{SOURCE}/{name}")))
+        )
+    )
 
 
 def percentile_numpy() -> None:
@@ -199,7 +207,9 @@ def limit_recode() -> None:
     def finish(names: list[str], images: Any, format: str) -> None:
         for name, image in zip(names, images, strict=True):
             with open(f"{OUTPUT}/{name}", "w+b") as file:
-                codecs.write_image(file, format, [codecs.Page(image, None)], 1, codecs.Metadata(), codecs.Encoding())
+                codecs.write_image(
+                    file, format, [codecs.Page(image, None)], 1, codecs.Metadata(), codecs.Encoding()
+                )
 
     _codecs_alone(finish)
 

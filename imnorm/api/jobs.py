@@ -207,9 +207,7 @@ def _may_start(
     output.check(job, lambda: request.protected(job), identity)
     request.report["output"] = output.settings.output
     if job.running.dry_run:
-        request.report["planned"] = [
-            {"source": source, "output": name} for source, name in output.planned(job)
-        ]
+        request.report["planned"] = output.planned(job)  # Lazy, since there may be millions.
     return not job.running.dry_run
 
 

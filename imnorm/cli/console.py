@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from types import TracebackType
 from typing import Any
 
@@ -12,8 +12,7 @@ import click
 
 from imnorm.cli import process
 from imnorm.engine.settings import Progress
-from imnorm.errors import ImnormError, UsageError
-from imnorm.errors import counted as counted
+from imnorm.errors import ImnormError, UsageError, counted
 
 _CLOSED_PIPE = 141
 
@@ -123,17 +122,19 @@ class Console(Progress):
         elif self._failed and self.flags.get("on_error") != "skip":
             self.status = 1
         seconds = round(time.perf_counter() - self._started, 3)
-        if "planned" in self.report:
-            self.show(*(f"{each['source']} -> {each['output']}" for each in self.report["planned"]))
+        planned = self.report.pop("planned", None)
         if self.flags.get("as_json"):
-            import json
-
             outcome = {
                 "failed": self._failed,
                 "notices": self._notices,
                 "dry_run": bool(self.flags.get("dry_run")),
             }
-            click.echo(json.dumps(self.report | outcome | {"status": self.status, "seconds": seconds}))
+            sys.stdout.writelines(
+                _as_json(self.report | outcome | {"status": self.status, "seconds": seconds}, planned)
+            )
+        elif planned:
+            sys.stdout.writelines(printable(f"{source} -> {output}") + "\n" for source, output in planned)
+        sys.stdout.flush()
         if not (self.quiet or error) and (parts := list(self._summary())):
             self.say(f"{'; '.join(parts)}; {seconds:.2f} s")
 
@@ -166,6 +167,18 @@ class Console(Progress):
             yield f"layout {report['layout']}"
         yield from report.get("modes", ())
         yield from map(fit_summary, report.get("fits", ()))
+
+
+def _as_json(report: dict[str, Any], planned: Iterable[tuple[str, str]] | None) -> Iterator[str]:
+    import json
+
+    yield json.dumps(report).removesuffix("}")
+    if planned is not None:
+        yield ', "planned": ['
+        for index, (source, output) in enumerate(planned):
+            yield ", " * bool(index) + json.dumps({"source": source, "output": output})
+        yield "]"
+    yield "}\n"
 
 
 def fit_summary(figures: Mapping[str, Any]) -> str:

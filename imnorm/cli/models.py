@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from imnorm.cli import flags
-from imnorm.cli.console import Console, counted, fit_summary
+from imnorm.cli.console import Console, fit_summary
+from imnorm.errors import counted
 
 
 @flags.command(

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from imnorm.cli import flags
-from imnorm.cli.console import Console, counted
+from imnorm.cli.console import Console
+from imnorm.errors import counted
 
 
 @flags.command(flags.JOBS, flags.MANNERS)

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 # Python, NumPy, LLVM and the codecs, before any data.
-_BASELINE_BYTES = 90 << 20
+_BASELINE_BYTES = 100 << 20
 _BYTES_A_SOURCE = 400
 _LEAST_WORKING_BYTES = 16 << 20
 

@@ -40,17 +40,12 @@ class Mirror(Output):
 
     def planned(self, job: Job) -> Iterable[tuple[str, str]]:
         assert self._plan
-        finished = self._plan.finished
-        return (
-            (source.location, self.prefix + name)
-            for source in job.sources
-            if (name := self.formats.file_name(source)) not in finished
-        )
+        sources = (source for source, done in zip(job.sources, self._plan.finished, strict=True) if not done)
+        return ((source.location, self.prefix + self.formats.file_name(source)) for source in sources)
 
     def check(self, job: Job, inputs: Callable[[], Iterable[str | None]], identity: dict[str, Any]) -> None:
         self._plan = FolderPlan(job, self.settings, self.formats, identity)
-        sinks.refuse_inputs(self._plan.existing, inputs())
-        self._plan.refuse_existing()
+        self._plan.refuse_losses(inputs)
         # A task that a cluster runs twice meets its own outputs.
         self._replaces = self.settings.overwrite or self.settings.resume or bool(job.running.scheduler)
         self._skips = job.running.on_error == "skip"
@@ -61,15 +56,11 @@ class Mirror(Output):
         assert plan
         plan.destination.sweep(plan.names())
         plan.save(done=False)
-        if not plan.finished:
+        if not any(plan.finished):
             return chunks
         remaining = []
         for chunk in chunks:
-            wanted = [
-                at
-                for at, source in enumerate(chunk.sources)
-                if self.formats.file_name(source) not in plan.finished
-            ]
+            wanted = [at for at, position in enumerate(chunk.positions) if not plan.finished[position]]
             self.finished_before += len(chunk.sources) - len(wanted)
             if wanted and job.pipeline.couples_samples:
                 remaining.append(chunk)
@@ -170,7 +161,7 @@ class Mirror(Output):
         assert self._plan
         if job.running.scheduler:
             self._plan.relist().sweep(self._plan.names())
-        if self._plan.replaced and not job.failures:
+        if self._plan.replaces_any and not job.failures:
             self._plan.save(done=True)
         return tally.files - len(tally.failures) - len(self._kept)
 

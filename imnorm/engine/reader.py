@@ -175,10 +175,14 @@ class Reader:
             unit = Unit(positions[run], sources[run], [Part.holding(self._piece(alike[run], spec), count)])
             unit.formats = [sniff(blobs[0]) or ""] * count
             try:
-                unit.metadata = [open_image(blob, _ALIKE_BYTES).metadata() for blob in blobs[run] if self.keeps_extras]
+                unit.metadata = [
+                    open_image(blob, _ALIKE_BYTES).metadata() for blob in blobs[run] if self.keeps_extras
+                ]
             except InputError:
                 for row in range(start, start + count):
-                    yield from self._decode(positions[row : row + 1], sources[row : row + 1], blobs[row : row + 1])
+                    yield from self._decode(
+                        positions[row : row + 1], sources[row : row + 1], blobs[row : row + 1]
+                    )
             else:
                 yield unit
 
@@ -229,7 +233,7 @@ class Reader:
 
     def _expansion(self, nodata: float | None) -> int:
         """How many times its decoded size a page may take: itself, codec buffers and float intermediates."""
-        floats = min(len(self.pipeline.steps), 2) + (nodata is not None) + 2 * bool(self.masks)
+        floats = min(len(self.pipeline.steps), 2) + 2 * (nodata is not None) + 2 * bool(self.masks)
         return 3 + 4 * floats
 
     def _array_unit(

@@ -10,6 +10,7 @@ import numpy as np
 
 from imnorm.errors import InputError
 from imnorm.kernels.jit import Array
+from imnorm.steps import maps, measures
 from imnorm.steps.batch import (
     FLOAT32,
     FLOAT64,
@@ -22,6 +23,10 @@ from imnorm.steps.batch import (
     Spec,
     Target,
 )
+
+_BLOCK = 1 << 16
+_Terms = tuple[maps.Term, maps.Term, maps.Term]  # Shift, scale and divisor.
+_UNCHANGED = (0.0, 1.0, 1.0)
 
 VIEWING_NOTICE = (
     "values that an integer image cannot hold were stretched with minmax, for viewing only; "
@@ -61,7 +66,7 @@ class Rendering(NamedTuple):
             and self.nodata is None
         ):
             return Target(spec, dtype, (0, spec.scale.top))
-        return Target(spec, FLOAT64)
+        return Target(spec, FLOAT64 if spec.scale else spec.work)
 
     def finish(self, batch: Batch, notices: dict[str, None]) -> Array:
         values, dtype = batch.values, self.stored(batch.spec)
@@ -73,17 +78,57 @@ class Rendering(NamedTuple):
             if np.isinf(narrow).any():
                 raise InputError(f"the result is too large for {dtype}; give --dtype float32")
             return narrow
-        missing = ~np.isfinite(values)
-        exact = self._in_range(np.where(missing, np.nan, values), batch.spec, dtype, notices)
-        limits = Scale.of(dtype)
-        rounded = np.clip(np.rint(exact), limits.bottom, math.nextafter(limits.top + 1, 0) // 1)
+        terms, bounds = self._mapping(batch, dtype, notices)
+        if dtype in KERNEL_TYPES and self.nodata is None and not batch.has_gaps():
+            return maps.affine(batch, Target(batch.spec, dtype, bounds), *terms).values
+        if terms is not _UNCHANGED:
+            values = maps.affine(batch, Target(batch.spec, FLOAT64), *terms).values
+        stored = np.empty(values.shape, dtype)
+        exact, out = values.reshape(-1), stored.reshape(-1)
+        for at in range(0, len(out), _BLOCK):
+            out[at : at + _BLOCK] = self._rounded(exact[at : at + _BLOCK].astype(FLOAT64), dtype, *bounds)
+        return stored
+
+    def _mapping(
+        self, batch: Batch, dtype: DType, notices: dict[str, None]
+    ) -> tuple[_Terms, tuple[float, float]]:
+        """The terms of `maps.affine` that bring each sample into an integer type, and its bounds there."""
+        scale, limits = batch.spec.scale, Scale.of(dtype)
+        low, high = measures.extremes(batch._replace(mask=None), len(batch.values), "all").finite()
+        rescales = scale and (scale.top > limits.top or (scale.top == 1 and scale.dtype.kind == "f"))
+        factor, divisor = (limits.top, scale.top) if scale and rescales else (1, 1)
+        bounds, ends = (limits.bottom, limits.top), (low, high)
+        if scale and scale.dtype.kind != "f":
+            bounds = max(scale.bottom * factor // divisor, limits.bottom), scale.top * factor // divisor
+            ends = np.clip(low, scale.bottom, scale.top), np.clip(high, scale.bottom, scale.top)
+        fits = (ends[0] * factor / divisor >= limits.bottom - 0.5) & (
+            ends[1] * factor / divisor < limits.top + 0.5
+        )
+        fits &= bool(scale) or self.holds is None
+        if scale and rescales and fits.any():
+            notices[
+                f"values from 0 to {scale.top} were scaled to 0 to {limits.top}, to be stored as {dtype}"
+            ] = None
+        if fits.all():
+            return (0.0, float(factor), float(divisor)) if rescales else _UNCHANGED, bounds
+        if self.holds is None:
+            raise InputError(
+                f"the result does not fit {dtype}; end the recipe with minmax or clip, or drop --dtype"
+            )
+        notices[VIEWING_NOTICE] = None
+        span = np.where(high > low, high - low, 1)
+        return (low * ~fits, np.where(fits, factor, float(bounds[1])), np.where(fits, divisor, span)), bounds
+
+    def _rounded(self, exact: Array, dtype: DType, bottom: float, top: float) -> Array:
+        """The nearest levels, but a missing value takes the no-data level and no other value does."""
+        missing, limits = ~np.isfinite(exact), Scale.of(dtype)
+        rounded = np.clip(np.rint(exact), bottom, math.nextafter(top + 1, 0) // 1)
         if (
             self.nodata is not None
             and float(self.nodata).is_integer()
             and limits.bottom <= self.nodata <= limits.top
         ):
-            top = batch.spec.scale.top if batch.spec.scale and batch.spec.scale.dtype == dtype else limits.top
-            upwards = (self.nodata == limits.bottom) | ((exact >= self.nodata) & (self.nodata < top))
+            upwards = (self.nodata <= bottom) | ((exact >= self.nodata) & (self.nodata < top))
             rounded += (rounded == self.nodata) * np.where(upwards, 1, -1)
             rounded[missing] = self.nodata
         elif missing.any():
@@ -91,29 +136,7 @@ class Rendering(NamedTuple):
                 f"it has missing values, which {dtype} cannot mark; give a --nodata that it holds, "
                 "or keep floats"
             )
-        return rounded.astype(dtype)
-
-    def _in_range(self, values: Array, spec: Spec, dtype: DType, notices: dict[str, None]) -> Array:
-        scale, limits = spec.scale, Scale.of(dtype)
-        if scale and scale.dtype.kind != "f":
-            values = np.clip(values, scale.bottom, scale.top)
-        rescales = scale and (scale.top > limits.top or (scale.top == 1 and scale.dtype.kind == "f"))
-        scaled = values * limits.top / scale.top if scale and rescales else values
-        fits = not ((scaled < limits.bottom - 0.5) | (scaled >= limits.top + 0.5)).any()
-        if fits and (scale or self.holds is None):
-            if scale and rescales:
-                notices[
-                    f"values from 0 to {scale.top} were scaled to 0 to {limits.top}, to be stored as {dtype}"
-                ] = None
-            return scaled
-        if self.holds is None:
-            raise InputError(
-                f"the result does not fit {dtype}; end the recipe with minmax or clip, or drop --dtype"
-            )
-        notices[VIEWING_NOTICE] = None
-        axes = tuple(range(1, values.ndim))
-        low, high = (extreme.reduce(values, axes, keepdims=True) for extreme in (np.fmin, np.fmax))
-        return (values - low) * limits.top / np.where(high > low, high - low, 1)
+        return rounded
 
     def declared_nodata(self, dtype: DType) -> float | None:
         return None if self.nodata is None else math.nan if dtype.kind == "f" else self.nodata

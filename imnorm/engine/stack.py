@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -113,11 +113,14 @@ class Stack(Output):
         else:
             with sinks.writing(self.settings.output), open(self.staged.path, "r+b") as file:
                 file.write(self._header(rows))
-        members = [
-            (source, run.rows // run.files)
-            for run in runs
-            for source in job.sources[run.position : run.position + run.files]
-        ]
+
+        def members() -> Iterator[tuple[Source, int]]:
+            for run in runs:
+                yield from (
+                    (source, run.rows // run.files)
+                    for source in job.sources[run.position : run.position + run.files]
+                )
+
         with contextlib.ExitStack() as unfinished:
             beside = [unfinished.enter_context(staged) for staged in self._describe(members)]
             # The stack comes last: where it exists, so do the files that describe it.
@@ -127,7 +130,7 @@ class Stack(Output):
                 else [*beside, self.staged]
             ):
                 staged.commit(self.settings.overwrite, self.settings.resume)
-        return len(members)
+        return sum(run.files for run in runs)
 
     def _gathered(self, runs: list[Run], rows: int) -> sinks.Staged:
         gathered = sinks.Staged(self.settings.output)
@@ -140,21 +143,21 @@ class Stack(Output):
                     file.writelines(source.read(min(1 << 20, size - at)) for at in range(0, size, 1 << 20))
         return gathered
 
-    def _describe(self, members: list[tuple[Source, int]]) -> Iterable[sinks.Staged]:
+    def _describe(self, members: Callable[[], Iterator[tuple[Source, int]]]) -> Iterable[sinks.Staged]:
         if self.list_file:
             staged = sinks.Staged(self.list_file)
             with staged.create() as file:
-                for source, count in members:
+                for source, count in members():
                     name = json.dumps(source.name)
                     for page in range(count):
                         file.write(f'{{"source": {name}, "page": {page}}}\n'.encode())
             yield staged
         if self.labels_file and self.classes:
             numbers: dict[str | None, int] = {name: number for number, name in enumerate(self.classes)}
-            labels = np.array([numbers[class_of(source)] for source, _ in members], np.int64)
+            labels = np.array([numbers[class_of(source)] for source, _ in members()], np.int64)
             staged = sinks.Staged(self.labels_file)
             with staged.create() as file:
-                labels = labels.repeat([count for _, count in members])
+                labels = labels.repeat([count for _, count in members()])
                 file.write(npy_header(labels.shape, labels.dtype) + labels.tobytes())
             yield staged
 

@@ -83,7 +83,9 @@ def _measure_each(batch: Batch) -> tuple[Moments, Extremes, Histogram | None]:
     """Each image's figures, and the pooled histogram if the values are levels."""
     spec, count = batch.spec, len(batch.values)
     counted = quantiles.by_histogram(spec, "channel")
-    if counted and spec.size > 64 * spec.channels * (spec.source.levels or 0):  # One pass then gives all three.
+    if counted and spec.size > 64 * spec.channels * (
+        spec.source.levels or 0
+    ):  # One pass then gives all three.
         each = measures.level_histogram(batch, count, "channel")
         return *each.figures(spec.source.bottom), Histogram(each.counts.sum(0, keepdims=True))
     pooled = measures.level_histogram(batch, 1, "channel") if counted else None

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+import stat
+import zlib
+from collections.abc import Collection, Iterable
 
 from imnorm.errors import UsageError
 from imnorm.io import sinks, storage
@@ -18,6 +20,9 @@ class Destination:
         with storage.naming(location, UsageError):
             self._objects = storage.remote_files(location) if self.remote else {}
         self._folders: dict[str, set[str]] = {}
+        for name in self._objects:
+            folder, _, base = name.rpartition("/")
+            self._folders.setdefault(folder, set()).add(base)
         if not self.remote:
             sinks.check_writable(location)
 
@@ -27,37 +32,44 @@ class Destination:
         folder, _, base = name.rpartition("/")
         return base in self._entries(folder)
 
-    def below(self, folder: str) -> set[str]:
-        """The names in a local folder."""
-        return self._entries(folder)
+    def below(self, folder: str) -> Collection[str]:
+        """The names in a folder, if there is one."""
+        if self.remote:
+            return self._folders.get(folder, ())
+        return self._entries(folder) if self.has(folder) else ()
 
     def identity(self, name: str) -> object:
         return (
             storage.url_identity(self.prefix + name) if self.remote else storage.identity(self.prefix + name)
         )
 
-    def version(self, name: str) -> str:
-        """A mark that changes when the file is written again."""
+    def version(self, name: str) -> int:
+        """A positive mark that changes when the file is written again."""
         if self.remote:
-            return str(self._objects[name][1])
+            return 1 + zlib.crc32(str(self._objects[name][1]).encode())
         status = os.lstat(self.prefix + name)
-        if os.path.isdir(self.prefix + name):
+        if stat.S_ISDIR(status.st_mode):
             raise UsageError(f"{self.prefix + name} is a folder, so no output can take its name; move it")
-        return f"{status.st_ino} {status.st_mtime_ns}"
+        return 1 + zlib.crc32(b"%d %d" % (status.st_ino, status.st_mtime_ns))
 
     def sweep(self, names: Iterable[str]) -> None:
         """Remove the temporary files that a killed run left for these outputs."""
-        littered = {
-            folder: found
-            for folder, entries in self._folders.items()
-            if (
-                found := [
-                    entry
-                    for entry in entries
-                    if entry.startswith(sinks.TEMPORARY_PREFIX) and entry.endswith(".tmp")
-                ]
-            )
-        }
+        littered = (
+            {}
+            if self.remote
+            else {
+                folder: found
+                for folder, entries in self._folders.items()
+                if (
+                    found := [
+                        entry
+                        for entry in entries
+                        if entry.startswith(sinks.TEMPORARY_PREFIX) and entry.endswith(".tmp")
+                    ]
+                )
+            }
+        )
+        self._folders.clear()
         tags: dict[str, set[str]] = {folder: set() for folder in littered}
         for name in names if littered else ():
             folder, _, base = name.rpartition("/")

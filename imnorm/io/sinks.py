@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import sys
 import zlib
@@ -199,17 +200,19 @@ def check_files(locations: Iterable[str], overwrite: bool, inputs: Iterable[str 
         raise UsageError(f"{next(iter(existing.values()))} exists; add --overwrite to replace it")
 
 
+def identities(locations: Iterable[str | None]) -> Iterator[tuple[object, str]]:
+    for location, _ in itertools.groupby(filter(None, locations)):
+        yield (
+            storage.url_identity(location) if storage.is_url(location) else storage.identity(location),
+            location,
+        )
+
+
 def refuse_inputs(existing: dict[object, str], inputs: Iterable[str | None]) -> None:
     """`existing` holds the outputs that are there already, by identity."""
-    last = None
-    for location in inputs if existing else ():
-        if location and location != last:
-            last = location
-            identity = (
-                storage.url_identity(location) if storage.is_url(location) else storage.identity(location)
+    for identity, location in identities(inputs) if existing else ():
+        if identity in existing:
+            raise UsageError(
+                f"the output {existing[identity]} is the same file as the input {location}, "
+                "and inputs are never replaced; choose another output"
             )
-            if identity in existing:
-                raise UsageError(
-                    f"the output {existing[identity]} is the same file as the input {location}, "
-                    "and inputs are never replaced; choose another output"
-                )

@@ -20,7 +20,9 @@ def luma(x: Array, out: Array, step: int, low: float, high: float, start: int, s
         for i in range(length if x.itemsize == 1 and out.itemsize == 1 else 0):
             at = np.uint64(i * step)
             # For bytes, float32 holds the sum exactly, and the quotient well enough to tell a tie.
-            total = np.int32(299 * np.int32(reds[at]) + 587 * np.int32(greens[at]) + 114 * np.int32(blues[at]))
+            total = np.int32(
+                299 * np.int32(reds[at]) + 587 * np.int32(greens[at]) + 114 * np.int32(blues[at])
+            )
             target[i] = np.int32(np.rint(np.float32(total) / np.float32(1000)))
         for i in range(0 if x.itemsize == 1 and out.itemsize == 1 else length):
             red, green = number_at(reds, i * step), number_at(greens, i * step)

@@ -71,7 +71,11 @@ def _entry(body: Any, signature: jit.Signature) -> tuple[Callable[..., None], tu
             checks.append(f"unfit({name}, {kind[1]})")
         else:
             arguments.append(str(int(kind)) if isinstance(kind, jit.Fixed) else name)
-    lines = [f"def entry({', '.join(names)}):", f"if {' | '.join(checks)}: raise TypeError", f"body({', '.join(arguments)})"]
+    lines = [
+        f"def entry({', '.join(names)}):",
+        f"if {' | '.join(checks)}: raise TypeError",
+        f"body({', '.join(arguments)})",
+    ]
     exec("\n    ".join(lines), scope)
     return scope["entry"], tuple(numba.float64 if kind is float else numba.int64 for kind in signature)
 

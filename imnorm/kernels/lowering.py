@@ -27,7 +27,9 @@ def _load(builder: Any, address: Any, offset: int, kind: Any) -> Any:
 def unfit(typing: Any, address: Any, rank: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         flags = builder.and_(_load(builder, args[0], _FLAGS, _INT), _INT(_CONTIGUOUS_AND_ALIGNED))
-        other_rank = builder.icmp_signed("!=", _load(builder, args[0], _RANK, _INT), builder.trunc(args[1], _INT))
+        other_rank = builder.icmp_signed(
+            "!=", _load(builder, args[0], _RANK, _INT), builder.trunc(args[1], _INT)
+        )
         return builder.or_(other_rank, builder.icmp_signed("!=", flags, _INT(_CONTIGUOUS_AND_ALIGNED)))
 
     return types.boolean(address, types.int64), generate
@@ -46,7 +48,9 @@ def array_of(typing: Any, address: Any, reference: Any) -> Any:
             strides.insert(0, builder.mul(strides[0], size))
         array = context.make_array(kind)(context, builder)
         data = _load(builder, args[0], _DATA, array.data.type)
-        context.populate_array(array, data=data, shape=sizes, strides=strides, itemsize=itemsize, meminfo=None)
+        context.populate_array(
+            array, data=data, shape=sizes, strides=strides, itemsize=itemsize, meminfo=None
+        )
         return array._getvalue()
 
     return kind(address, reference), generate
@@ -62,14 +66,22 @@ def replace(helper: Callable[..., Any]) -> bool:
     @intrinsic  # type: ignore[untyped-decorator]
     def vectorised(typing: Any, x: Any, table: Any, out: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            source, entries, target = (context.make_array(kind)(context, builder, arg) for kind, arg in zip(signature.args, args, strict=True))
-            look_up = prepare(builder, lambda at, length: builder.load(_bytes_at(builder, entries, _WORD(at), length), align=1))
+            source, entries, target = (
+                context.make_array(kind)(context, builder, arg)
+                for kind, arg in zip(signature.args, args, strict=True)
+            )
+            look_up = prepare(
+                builder,
+                lambda at, length: builder.load(_bytes_at(builder, entries, _WORD(at), length), align=1),
+            )
             with cgutils.for_range(builder, builder.udiv(source.nitems, _WORD(width))) as loop:
                 at = builder.mul(loop.index, _WORD(width))
                 levels = builder.load(_bytes_at(builder, source, at, width), align=1)
                 is_high = builder.icmp_signed("<", levels, ir.Constant(levels.type, None))
                 low, high = look_up(levels)
-                builder.store(builder.select(is_high, high, low), _bytes_at(builder, target, at, width), align=1)
+                builder.store(
+                    builder.select(is_high, high, low), _bytes_at(builder, target, at, width), align=1
+                )
             return context.get_dummy_value()
 
         return types.none(x, table, out), generate
@@ -93,7 +105,9 @@ def _call(builder: Any, name: str, *vectors: Any) -> Any:
 def _permutes(builder: Any, entries: Callable[[int, int], Any]) -> Callable[[Any], list[Any]]:
     """Look 64 bytes up in each half of the table, with one 128-entry permute."""
     halves = [(entries(at, 64), entries(at + 64, 64)) for at in (0, 128)]
-    return lambda levels: [_call(builder, "llvm.x86.avx512.vpermi2var.qi.512", one, levels, two) for one, two in halves]
+    return lambda levels: [
+        _call(builder, "llvm.x86.avx512.vpermi2var.qi.512", one, levels, two) for one, two in halves
+    ]
 
 
 def _shuffles(builder: Any, entries: Callable[[int, int], Any]) -> Callable[[Any], list[Any]]:

@@ -80,7 +80,9 @@ def moments_interleaved(x: Array, found: Array, sums: Array, span: int, start: i
         row, index = unit // blocks, unit % blocks
         block = x[row, index * span : (index + 1) * span]
         for i in range(width):
-            pivots[i] = 0 if x.itemsize == 1 else first_present(block, i, lanes) if i < lanes else pivots[i - lanes]
+            pivots[i] = (
+                0 if x.itemsize == 1 else first_present(block, i, lanes) if i < lanes else pivots[i - lanes]
+            )
             counts[i], totals[i], squares[i] = 0, 0, 0
         for at in range(0, len(block), width):
             part = block[at : at + width]

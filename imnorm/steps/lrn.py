@@ -63,7 +63,10 @@ class Lrn(Step):
         for axis in earlier:
             terms = self._window_sums(terms, axis, self.sides(), square=True)
         x, terms, out = (array.reshape(-1, length * stride) for array in (batch.values, terms, result.values))
-        constants, tile = np.array([*self.constants(), np.finfo(x.dtype).tiny], x.dtype), min(_TILE, x.shape[1])
+        constants, tile = (
+            np.array([*self.constants(), np.finfo(x.dtype).tiny], x.dtype),
+            min(_TILE, x.shape[1]),
+        )
         window = stride, *self.sides(), Fixed(not earlier), int(self.options.edge == "replicate")
 
         def run(start: int, stop: int) -> None:

@@ -171,6 +171,8 @@ def test_a_dry_run_shows_the_plan_and_writes_nothing():
     save_all("in", IMAGES[:2])
     outcome = cli("zscore", "in", "-o", "out", "--dry-run", "--save-model", "m.npz")
     assert outcome.out.decode().splitlines() == ["in/0000.png -> out/0000.npy", "in/0001.png -> out/0001.npy"]
+    planned = cli("minmax", "in", "-o", "out", "--dry-run", "--json").json["planned"]
+    assert planned[1] == {"source": "in/0001.png", "output": "out/0001.png"}
     assert os.listdir() == ["in"]
 
 
@@ -199,3 +201,15 @@ def test_jobs_and_memory_change_no_byte(recipe):
         cli("run", recipe, "in", "-o", f"{index}/x.npy", "--save-model", f"{index}/m.npz", *flags)
         results.append(tree(str(index)))
     assert results[0] == results[1] == results[2]
+
+
+def test_whether_a_picture_is_stretched_for_viewing_does_not_depend_on_its_neighbours():
+    save("in/a.npy", np.float32([[[0.2], [0.4]]])), save("in/b.npy", np.float32([[[-3], [5]]]))
+    cli("clip", -9, 9, "in", "-o", "out", "--format", "png")
+    assert [read(f"out/{name}.png").tolist() for name in "ab"] == [[[51, 102]], [[0, 255]]]
+
+
+def test_another_depth_is_scaled_with_a_notice():
+    save("a.png", np.uint16([[0, 25700, 65535]]))
+    assert "scaled to 0 to 255" in cli("clip", 0, 65535, "a.png", "-o", "b.bmp").err
+    assert read("b.bmp").tolist() == [[0, 100, 255]]
