@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from imnorm import extras
 from imnorm.api.datasets import fit
 from imnorm.api.recipe import parse
-from imnorm.engine import layouts
+from imnorm.engine.reading import layouts
 from imnorm.errors import InputError, UsageError
 from imnorm.kernels.jit import Array
 from imnorm.steps.base import Step

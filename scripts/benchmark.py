@@ -98,6 +98,16 @@ JOBS = {
         1e-2,
     ),
     "lrn": Job("lrn, 128×96×55×55", "maps", ["lrn"], "x.npy", "lrn_onnxruntime", "limit_copy", 8, 1e-3),
+    "tiny": Job(
+        "minmax, 10,000 tiny PNG to PNG",
+        "tiny-fifth",
+        ["minmax"],
+        "",
+        "minmax_opencv",
+        "limit_recode",
+        1,
+        0.5,
+    ),
     "one": Job("minmax, one JPEG", "jpeg-one", ["minmax"], "", "minmax_opencv", "limit_recode", 0.6, 0.5),
 }
 

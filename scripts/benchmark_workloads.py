@@ -60,6 +60,7 @@ WORKLOADS = {
     "png": (100, _colour(".png", 1024, 768)),
     "tiff": (60, _micrograph),
     "tiny": (50_000, _colour(".png", 32, 32)),
+    "tiny-fifth": (10_000, _colour(".png", 32, 32)),
     "maps": (1, _feature_maps),
 }
 

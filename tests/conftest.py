@@ -1,4 +1,9 @@
+import os
+import shutil
+
+import numpy as np
 import pytest
+from support import SAMPLES, cli, noise
 
 import imnorm
 from imnorm.kernels import catalogue
@@ -17,3 +22,38 @@ def warm_would_have_covered_every_test():
     used = {(kernel, signature) for kernel in catalogue.KERNELS for signature in kernel.loaded}
     unlisted = [(kernel.__name__, signature) for kernel, signature in used - set(catalogue.variants())]
     assert not unlisted, "add these to kernels/catalogue.py"
+
+
+@pytest.fixture(scope="module")
+def bucket():
+    """An empty bucket in an S3 server on this machine: its URL, and the file system to look at it with."""
+    import s3fs
+    from moto.server import ThreadedMotoServer
+
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_"))]:
+            patch.delenv(name)
+        patch.setenv("AWS_ENDPOINT_URL", "http://{}:{}".format(*server.get_host_and_port()))
+        patch.setenv("AWS_ACCESS_KEY_ID", "test")
+        patch.setenv("AWS_SECRET_ACCESS_KEY", "test")
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        patch.setenv("NO_PROXY", "127.0.0.1")
+        files = s3fs.S3FileSystem(use_listings_cache=False)
+        files.mkdir("bucket")
+        yield files
+        files.rm("bucket", recursive=True)
+    s3fs.S3FileSystem.clear_instance_cache()
+    server.stop()
+
+
+@pytest.fixture
+def example_files():
+    """The files that the examples in help and in the docs take for granted."""
+    shutil.copytree(SAMPLES, "sample_images")
+    np.save("conv1.npy", noise((8, 6, 5, 5), np.float32))
+    np.save("dy.npy", noise((8, 6, 5, 5), np.float32, seed=1))
+    statistics = {f"bn1.{name}": np.ones(6) for name in ("weight", "bias", "running_mean", "running_var")}
+    np.savez("net.npz", **{"conv1.weight": noise((6, 3, 3, 3), np.float32)}, **statistics)
+    cli("fit", "rescale | rgb | resize 16x16 | zscore", "sample_images", "-o", "model.npz")

@@ -3,28 +3,17 @@
 import doctest
 import re
 import shlex
-import shutil
 import subprocess
 import sys
 
 import numpy as np
 import pytest
-from support import SAMPLES, cli, noise, process
+from support import cli, process
 
 import imnorm
 from imnorm.cli.commands import imnorm as group
 
 COMMANDS = group.list_commands(None)
-
-
-@pytest.fixture
-def example_files():
-    shutil.copytree(SAMPLES, "sample_images")
-    np.save("conv1.npy", noise((8, 6, 5, 5), np.float32))
-    np.save("dy.npy", noise((8, 6, 5, 5), np.float32, seed=1))
-    statistics = {f"bn1.{name}": np.ones(6) for name in ("weight", "bias", "running_mean", "running_var")}
-    np.savez("net.npz", **{"conv1.weight": noise((6, 3, 3, 3), np.float32)}, **statistics)
-    cli("fit", "rescale | rgb | resize 16x16 | zscore", "sample_images", "-o", "model.npz")
 
 
 @pytest.mark.parametrize("name", [name for name in ["", *COMMANDS] if name != "warm"])

@@ -8,10 +8,10 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from imnorm.api.jobs import Request
-from imnorm.engine.check_golden import Against
-from imnorm.engine.check_moments import DatasetMoments, Drift, ImageMoments
-from imnorm.engine.check_values import Within
-from imnorm.engine.checking import Check, Checking
+from imnorm.engine.measuring.check_golden import Against
+from imnorm.engine.measuring.check_moments import DatasetMoments, Drift, ImageMoments
+from imnorm.engine.measuring.check_values import Within
+from imnorm.engine.measuring.checking import Check, Checking
 from imnorm.engine.pipeline import Pipeline
 from imnorm.errors import UsageError
 from imnorm.io import storage

@@ -16,8 +16,8 @@ from imnorm.api.model import Model
 from imnorm.api.recipe import parse
 from imnorm.api.shared_options import PERCENTILES
 from imnorm.engine.in_memory import as_array
+from imnorm.engine.measuring.survey import Survey
 from imnorm.engine.settings import Progress, Reading, Running
-from imnorm.engine.survey import Survey
 from imnorm.errors import InputError
 from imnorm.kernels import pool
 from imnorm.steps.base import Step

@@ -11,7 +11,7 @@ from imnorm.api import model_file, recipe
 from imnorm.api.arrays import batch_layout
 from imnorm.api.model_file import Fit
 from imnorm.engine.pipeline import Pipeline
-from imnorm.engine.units import spec_of
+from imnorm.engine.reading.units import spec_of
 from imnorm.errors import InputError, UsageError
 from imnorm.export import mean_and_std, onnx_model
 from imnorm.io import sinks, storage

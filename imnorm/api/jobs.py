@@ -11,15 +11,16 @@ from typing import Any
 
 from imnorm.api import model_file, recipe
 from imnorm.api.model_file import Fit, Input
-from imnorm.engine import fitting, routing
+from imnorm.engine import fitting
 from imnorm.engine.given import FileLoader
 from imnorm.engine.job import Job, Stopped
-from imnorm.engine.outputs import Output
 from imnorm.engine.pipeline import Pipeline
 from imnorm.engine.settings import Progress, Reading, Running, Writing
-from imnorm.engine.side_files import SideFiles
-from imnorm.engine.stack import classes_of
-from imnorm.engine.writers import Writer
+from imnorm.engine.writing import routing
+from imnorm.engine.writing.outputs import Output
+from imnorm.engine.writing.side_files import SideFiles
+from imnorm.engine.writing.stack import classes_of
+from imnorm.engine.writing.writers import Writer
 from imnorm.errors import UsageError
 from imnorm.io import storage
 from imnorm.io.listing import Listing, array_listing, find_sources, read_file_list

@@ -14,10 +14,10 @@ import numpy as np
 from imnorm.api import recipe
 from imnorm.api.declarations import build
 from imnorm.api.kinds import Whole
-from imnorm.engine import layouts
 from imnorm.engine.pipeline import Pipeline
+from imnorm.engine.reading import layouts
+from imnorm.engine.reading.units import spec_of
 from imnorm.engine.settings import LAYOUTS
-from imnorm.engine.units import spec_of
 from imnorm.errors import ImnormError
 from imnorm.io import bundle
 from imnorm.io.arrays import check_numbers

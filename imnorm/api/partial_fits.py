@@ -16,8 +16,8 @@ from imnorm.engine.census import Bundle, Census, merged
 from imnorm.engine.job import Job, Stopped
 from imnorm.engine.passes import Work
 from imnorm.engine.pipeline import Pipeline
-from imnorm.engine.side_files import SideFiles
-from imnorm.engine.stack import classes_of
+from imnorm.engine.writing.side_files import SideFiles
+from imnorm.engine.writing.stack import classes_of
 from imnorm.errors import UsageError
 from imnorm.io import bundle, sinks
 from imnorm.kernels.jit import Array

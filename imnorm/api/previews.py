@@ -9,11 +9,12 @@ from collections.abc import Sequence
 from imnorm.api import jobs, recipe
 from imnorm.api.declarations import FUNCTIONS, options_of, spelled
 from imnorm.api.jobs import Request
-from imnorm.engine import fitting, outliers, picking
+from imnorm.engine import fitting
 from imnorm.engine.job import Job
-from imnorm.engine.picking import Picked
+from imnorm.engine.measuring import outliers, picking
+from imnorm.engine.measuring.picking import Picked
+from imnorm.engine.measuring.survey import Survey
 from imnorm.engine.pipeline import Pipeline
-from imnorm.engine.survey import Survey
 from imnorm.errors import UsageError, counted
 from imnorm.io import storage
 from imnorm.plots.destination import PlotFile

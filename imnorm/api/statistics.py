@@ -11,8 +11,8 @@ from imnorm.api import recipe
 from imnorm.api.jobs import Request
 from imnorm.engine import fitting
 from imnorm.engine.job import Job
+from imnorm.engine.measuring.survey import Survey
 from imnorm.engine.pipeline import Pipeline
-from imnorm.engine.survey import Survey
 from imnorm.errors import UsageError, counted
 from imnorm.kernels.jit import Array
 from imnorm.plots.destination import PlotFile

@@ -12,9 +12,9 @@ from numpy.typing import ArrayLike
 from imnorm.api.arrays import layouts_for, warn
 from imnorm.api.declarations import build, options_of
 from imnorm.api.model import Model
-from imnorm.engine import layouts
 from imnorm.engine.given import FileLoader
-from imnorm.engine.units import spec_of
+from imnorm.engine.reading import layouts
+from imnorm.engine.reading.units import spec_of
 from imnorm.errors import InputError, UsageError
 from imnorm.io.arrays import as_numbers
 from imnorm.kernels.jit import Array

@@ -10,8 +10,8 @@ import numpy as np
 from imnorm.api import training
 from imnorm.api.declarations import build
 from imnorm.api.model import load
-from imnorm.engine import layouts
 from imnorm.engine.given import FileLoader
+from imnorm.engine.reading import layouts
 from imnorm.engine.settings import Progress
 from imnorm.errors import InputError, UsageError, listed
 from imnorm.io import sinks, storage

@@ -215,6 +215,15 @@ WRITING = [
     _one_of("Output", "--compression", ("fast", "small"), "What lossless formats aim for: {}.", "fast"),
     Flag("Output", "--strip", is_flag=True, help="Drop EXIF, colour profiles, resolution and calibration."),
 ]
+SAVE_MODEL = [
+    Flag(
+        "Output",
+        "--save-model",
+        type=PATH,
+        metavar="FILE",
+        help="Also keep what was learned, for apply.",
+    )
+]
 JSON = [Flag("Running", "--json", "as_json", is_flag=True, help="Print one JSON object.")]
 MANNERS = [*JSON, Flag("Running", "-q", "--quiet", is_flag=True, help="Print errors only.")]
 DRY_RUN = [Flag("Running", "--dry-run", is_flag=True, help="Check and show the plan, and write nothing.")]

@@ -53,7 +53,7 @@ def stats(
     with Console(given) as console:
         from imnorm.api import statistics
         from imnorm.api.recipe import parse
-        from imnorm.engine.survey import Survey
+        from imnorm.engine.measuring.survey import Survey
         from imnorm.plots.destination import PlotFile
 
         if as_csv and given["as_json"]:

@@ -12,16 +12,6 @@ from imnorm.api.declarations import FUNCTIONS, build, options_of
 from imnorm.cli import flags
 from imnorm.cli.console import Console
 
-_SAVE_MODEL = [
-    flags.Flag(
-        "Output",
-        "--save-model",
-        type=flags.PATH,
-        metavar="FILE",
-        help="Also keep what was learned, for apply.",
-    )
-]
-
 
 def step_command(name: str) -> click.Command:
     options = options_of(name).values()
@@ -49,7 +39,7 @@ def step_command(name: str) -> click.Command:
     run_step.__doc__ = "\n\n".join(paragraphs).replace("\n$ ", "\n\b\nExample:\n  ")
     own = flags.declared(each for each in options if not each.positional)
     return flags.command(
-        leading, sources, own, flags.READING, flags.WRITING, _SAVE_MODEL, flags.RUNNING, name=name
+        leading, sources, own, flags.READING, flags.WRITING, flags.SAVE_MODEL, flags.RUNNING, name=name
     )(run_step)
 
 
@@ -58,7 +48,7 @@ def step_command(name: str) -> click.Command:
     flags.SOURCES,
     flags.READING,
     flags.WRITING,
-    _SAVE_MODEL,
+    flags.SAVE_MODEL,
     flags.RUNNING,
 )
 def run(recipe: str, **given: Any) -> None:

@@ -13,7 +13,7 @@ from imnorm.engine.census import Bundle, Census, merged
 from imnorm.engine.job import Job, Stopped
 from imnorm.engine.passes import Work
 from imnorm.engine.pipeline import Pipeline, drive
-from imnorm.engine.units import Piece, Unit
+from imnorm.engine.reading.units import Piece, Unit
 from imnorm.errors import InputError, UsageError
 from imnorm.steps import measures
 from imnorm.steps.base import Measure, Step

@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from imnorm.engine import fitting, layouts
+from imnorm.engine import fitting
 from imnorm.engine.given import FileLoader
-from imnorm.engine.masks import Masks
 from imnorm.engine.pipeline import Pipeline
-from imnorm.engine.rendering import Rendering
+from imnorm.engine.reading import layouts
+from imnorm.engine.reading.masks import Masks
+from imnorm.engine.reading.units import Part, Piece, Unit, as_batch, cut_rows, spec_of
 from imnorm.engine.settings import MAX_PIXELS, Reading
-from imnorm.engine.side_files import SideFiles
-from imnorm.engine.units import Part, Piece, Unit, as_batch, cut_rows, spec_of
+from imnorm.engine.writing.rendering import Rendering
+from imnorm.engine.writing.side_files import SideFiles
 from imnorm.errors import InputError, UsageError
 from imnorm.io.arrays import as_numbers
 from imnorm.io.sources import ArrayRoot, Source

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from imnorm.engine.passes import Pass, Tally, Work, cut_chunks
 from imnorm.engine.pipeline import Pipeline
-from imnorm.engine.reader import READ_ERRORS, Cache, Chunk, Reader
+from imnorm.engine.reading.reader import READ_ERRORS, Cache, Chunk, Reader
 from imnorm.engine.settings import Progress, Reading, Running
 from imnorm.errors import InputError, UsageError
 from imnorm.io import storage

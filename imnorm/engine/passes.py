@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from imnorm.engine.census import merged
-from imnorm.engine.reader import READ_ERRORS, Chunk, Reader, Unreadable
-from imnorm.engine.units import Unit
+from imnorm.engine.reading.reader import READ_ERRORS, Chunk, Reader, Unreadable
+from imnorm.engine.reading.units import Unit
 from imnorm.errors import MismatchError, RefusedError, UsageError
 from imnorm.io import storage
 from imnorm.io.sources import Source

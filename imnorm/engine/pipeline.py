@@ -8,7 +8,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any, TypeVar
 
 from imnorm.engine.census import Bundle, Census, merged
-from imnorm.engine.units import Part, Piece, Unit
+from imnorm.engine.reading.units import Part, Piece, Unit
 from imnorm.errors import InputError, UsageError
 from imnorm.kernels import pool
 from imnorm.kernels.jit import Array

@@ -72,11 +72,13 @@ def read_file_list(location: str, nul_separated: bool) -> list[str]:
                 "the file list holds NUL bytes; add -0 if they separate the names, or save it as UTF-8"
             )
     data = data.removeprefix(codecs.BOM_UTF8)
-    return [
+    names = (
         os.fsdecode(name)
         for name in (data.split(b"\0") if nul_separated else data.splitlines())
         if name.strip()
-    ]
+    )
+    # Spaces around a name are a slip of the editor, unless a file really has them.
+    return [name if name == name.strip() or os.path.lexists(name) else name.strip() for name in names]
 
 
 class _Finder:

@@ -58,6 +58,7 @@ class Step:
         self.params: Params | None = None
         self.expects: dict[str, list[Any]] = {}
         self.notices: list[str] = []
+        self.way_out = ""  # For an input that given values do not suit.
         self.check()
 
     def check(self) -> None:
@@ -161,7 +162,7 @@ class Step:
                 expected = " or ".join(describe_trait(trait, value) for value in accepted)
                 raise InputError(
                     f"{self.name} expects {expected} but got {describe_trait(trait, found)}; "
-                    f"{FIXES[trait]}, or fit on data like this"
+                    f"{self.way_out or FIXES[trait] + ', or fit on data like this'}"
                 )
         widens = self.per == "channel" and params and next(iter(params.values())).shape[1] == 3
         return spec._replace(channels=3) if widens and spec.channels == 1 else spec
@@ -173,11 +174,13 @@ class Step:
 
     def expect_channels(self, count: int) -> None:
         """For given values: one serves every channel, and three serve grey as well."""
+        self.way_out = "give one value for each of its channels"
         if count > 1:
             self.expects["channels"] = [3, 1] if count == 3 else [count]
 
     def expect_like(self, spec: Spec, top: bool) -> None:
         """For a given image. Floats may be in any unit, so they fix no top."""
+        self.way_out = "give a picture of the same size, channels and depth as the input"
         self.expects |= {"shape": [spec.shape], "channels": [spec.channels]}
         if top and spec.source.dtype.kind != "f":
             self.expects["top"] = [spec.top]

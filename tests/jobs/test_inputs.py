@@ -122,7 +122,8 @@ def test_a_stack_inside_the_input_is_not_read_back():
 
 
 @pytest.mark.parametrize(
-    "text", ["in/a.png\nin/b/c.png", "in/a.png\r\n\r\nin/b/c.png\r\n", "\ufeffin/a.png\n \n./in/b/c.png\n\n"]
+    "text",
+    ["in/a.png\nin/b/c.png", "in/a.png\r\n\r\nin/b/c.png\r\n", "\ufeffin/a.png \n \n ./in/b/c.png\n\n"],
 )
 def test_file_lists(text):
     save("in/a.png", PICTURE), save("in/b/c.png", PICTURE), save("in/unlisted.png", PICTURE)

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import SAMPLES, cli, noise, read, save, save_all, tree
 
 import imnorm
-from imnorm.engine import reader
+from imnorm.engine.reading import reader
 
 TRAIN, TEST = noise((80, 4, 5, 3)), noise((6, 4, 5, 3), seed=1)
 

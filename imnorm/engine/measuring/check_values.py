@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from imnorm.engine.checking import Check, Offence, Offences, Verdict, for_json
+from imnorm.engine.measuring.checking import Check, Offence, Offences, Verdict, for_json
+from imnorm.engine.reading.stored import Stored
+from imnorm.engine.reading.units import Part, Piece, Unit
 from imnorm.engine.settings import Reading
-from imnorm.engine.stored import Stored
-from imnorm.engine.units import Part, Piece, Unit
 from imnorm.errors import counted
 from imnorm.kernels.jit import Array
 from imnorm.steps.batch import Batch, Spec

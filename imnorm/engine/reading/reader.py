@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from imnorm.engine import layouts
-from imnorm.engine.masks import Masks
 from imnorm.engine.pipeline import Pipeline
+from imnorm.engine.reading import layouts
+from imnorm.engine.reading.masks import Masks
+from imnorm.engine.reading.units import Part, Piece, Unit, as_batch, cut_rows, spec_of
 from imnorm.engine.settings import Reading
-from imnorm.engine.units import Part, Piece, Unit, as_batch, cut_rows, spec_of
 from imnorm.errors import InputError, UsageError
 from imnorm.io import storage
 from imnorm.io.arrays import ArrayFile, Tensors

@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from imnorm.engine.census import Items
-from imnorm.engine.folder_plan import FolderPlan, page_name
 from imnorm.engine.job import Job
-from imnorm.engine.outputs import Formats, Output
 from imnorm.engine.passes import Tally
-from imnorm.engine.reader import Chunk
-from imnorm.engine.units import Unit
-from imnorm.engine.writers import Files, Result, Writer
+from imnorm.engine.reading.reader import Chunk
+from imnorm.engine.reading.units import Unit
+from imnorm.engine.writing.folder_plan import FolderPlan, page_name
+from imnorm.engine.writing.outputs import Formats, Output
+from imnorm.engine.writing.writers import Files, Result, Writer
 from imnorm.errors import InputError
 from imnorm.io import sinks, storage
 from imnorm.io.sources import Source, in_one_shard

@@ -7,7 +7,7 @@ from functools import partial
 from typing import BinaryIO
 
 from imnorm.engine.pipeline import Pipeline
-from imnorm.engine.rendering import Rendering
+from imnorm.engine.writing.rendering import Rendering
 from imnorm.errors import UsageError
 from imnorm.io import codecs, sinks, storage
 from imnorm.io.arrays import npy_header

@@ -10,9 +10,9 @@ import numpy as np
 
 from imnorm.engine import fitting
 from imnorm.engine.census import Bundle, Census
-from imnorm.engine.checking import Check, Offence, Offences, Verdict, for_json, spelled
+from imnorm.engine.measuring.checking import Check, Offence, Offences, Verdict, for_json, spelled
 from imnorm.engine.pipeline import Pipeline
-from imnorm.engine.units import Part, Piece, Unit
+from imnorm.engine.reading.units import Part, Piece, Unit
 from imnorm.errors import InputError, counted
 from imnorm.kernels.jit import Array
 from imnorm.steps import measures

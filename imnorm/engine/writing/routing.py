@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 
-from imnorm.engine.mirror import Mirror
-from imnorm.engine.outputs import Formats, Output, SingleFile
-from imnorm.engine.stack import Stack
-from imnorm.engine.writers import Writer
+from imnorm.engine.writing.mirror import Mirror
+from imnorm.engine.writing.outputs import Formats, Output, SingleFile
+from imnorm.engine.writing.stack import Stack
+from imnorm.engine.writing.writers import Writer
 from imnorm.errors import UsageError
 from imnorm.io import codecs, storage
 from imnorm.io.listing import Listing

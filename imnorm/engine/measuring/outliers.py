@@ -10,9 +10,9 @@ import numpy as np
 
 from imnorm.engine.census import Bundle
 from imnorm.engine.job import Job, Stopped
-from imnorm.engine.leaders import Leaders
-from imnorm.engine.survey import OnResults, Survey, in_units_of
-from imnorm.engine.units import Part, Unit
+from imnorm.engine.measuring.leaders import Leaders
+from imnorm.engine.measuring.survey import OnResults, Survey, in_units_of
+from imnorm.engine.reading.units import Part, Unit
 from imnorm.errors import InputError
 from imnorm.kernels.jit import Array
 from imnorm.steps import measures

@@ -13,8 +13,8 @@ from imnorm.engine.census import Items
 from imnorm.engine.job import Job, Stopped
 from imnorm.engine.passes import Work
 from imnorm.engine.pipeline import Pipeline
-from imnorm.engine.reader import Chunk
-from imnorm.engine.units import Part, Unit
+from imnorm.engine.reading.reader import Chunk
+from imnorm.engine.reading.units import Part, Unit
 from imnorm.io.sources import Source
 from imnorm.steps.batch import Batch
 

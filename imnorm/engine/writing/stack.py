@@ -11,11 +11,11 @@ import numpy as np
 
 from imnorm.engine.census import Items
 from imnorm.engine.job import Job, Stopped
-from imnorm.engine.outputs import Output
 from imnorm.engine.passes import Tally
-from imnorm.engine.reader import Chunk
-from imnorm.engine.units import Unit
-from imnorm.engine.writers import Result, Writer, refuse_mismatch
+from imnorm.engine.reading.reader import Chunk
+from imnorm.engine.reading.units import Unit
+from imnorm.engine.writing.outputs import Output
+from imnorm.engine.writing.writers import Result, Writer, refuse_mismatch
 from imnorm.errors import UsageError, listed
 from imnorm.io import sinks, storage
 from imnorm.io.arrays import npy_header

@@ -13,7 +13,7 @@ import numpy as np
 from imnorm.engine.census import Bundle
 from imnorm.engine.passes import Work
 from imnorm.engine.pipeline import Pipeline
-from imnorm.engine.units import Part, Piece, Unit
+from imnorm.engine.reading.units import Part, Piece, Unit
 from imnorm.io.sources import Source
 from imnorm.steps.summaries import Summary
 

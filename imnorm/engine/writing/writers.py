@@ -10,11 +10,11 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from imnorm.engine import layouts
 from imnorm.engine.pipeline import Pipeline
-from imnorm.engine.rendering import Rendering, convert_alpha
+from imnorm.engine.reading import layouts
+from imnorm.engine.reading.units import Part, Piece, Unit
 from imnorm.engine.settings import Writing
-from imnorm.engine.units import Part, Piece, Unit
+from imnorm.engine.writing.rendering import Rendering, convert_alpha
 from imnorm.errors import InputError, MismatchError
 from imnorm.io import codecs
 from imnorm.io.arrays import npy_header

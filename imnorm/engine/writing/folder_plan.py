@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from imnorm.engine.job import Job
-from imnorm.engine.outputs import Formats
 from imnorm.engine.settings import Writing
+from imnorm.engine.writing.outputs import Formats
 from imnorm.errors import UsageError
 from imnorm.io import codecs, sinks
 from imnorm.io.destination import Destination

@@ -13,7 +13,7 @@ from imnorm.engine.census import Bundle, Census, Items, Total, merged
 from imnorm.engine.job import Job, Stopped
 from imnorm.engine.passes import Work
 from imnorm.engine.pipeline import Pipeline, drive
-from imnorm.engine.units import Part, Piece, Unit
+from imnorm.engine.reading.units import Part, Piece, Unit
 from imnorm.kernels.jit import Array
 from imnorm.steps import maps, measures, quantiles
 from imnorm.steps.base import Measure

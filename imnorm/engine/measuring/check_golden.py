@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from imnorm.engine.census import Bundle
-from imnorm.engine.checking import Check, Offence, Offences, Verdict, for_json
-from imnorm.engine.leaders import Leaders
-from imnorm.engine.reader import READ_ERRORS
+from imnorm.engine.measuring.checking import Check, Offence, Offences, Verdict, for_json
+from imnorm.engine.measuring.leaders import Leaders
+from imnorm.engine.reading.reader import READ_ERRORS
+from imnorm.engine.reading.stored import Stored
 from imnorm.engine.settings import Reading
-from imnorm.engine.stored import Stored
 from imnorm.errors import counted
 from imnorm.io import storage
 from imnorm.io.sources import Source

@@ -9,10 +9,10 @@ import numpy as np
 
 from imnorm.engine.job import Job
 from imnorm.engine.passes import Tally, Work
-from imnorm.engine.reader import Chunk
+from imnorm.engine.reading.reader import Chunk
+from imnorm.engine.reading.units import Unit
 from imnorm.engine.settings import Writing
-from imnorm.engine.units import Unit
-from imnorm.engine.writers import Writer
+from imnorm.engine.writing.writers import Writer
 from imnorm.errors import InputError, UsageError
 from imnorm.io import codecs, sinks
 from imnorm.io.sources import ARRAY_SUFFIXES, Source, suffix_of

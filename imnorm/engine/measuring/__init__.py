@@ -1,0 +1,1 @@
+"""Passes that describe or test a dataset and write nothing."""

@@ -1,0 +1,1 @@
+"""Turn sources into batches, within a memory allowance."""

@@ -1,0 +1,1 @@
+"""Turn results into files: a mirrored folder, a stack or a single file."""

@@ -1,0 +1,59 @@
+"""Store files of the current format versions in tests/formats/, for every later release to open.
+
+Usage: python scripts/make_format_fixtures.py NEW_FOLDER_NAME
+"""
+
+import os
+import shlex
+import sys
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from imnorm.cli.commands import run
+
+RECIPES = {
+    "pictures": "rgb | resize 4x4 | flatfield --dark 2 | gamma --gamma 0.8 | equalize --scope dataset "
+    "| match --reference in/0.png | clahe --tiles 2x2 | minmax --scope dataset --per channel | clip 5 "
+    "250 | gray",
+    "numbers": "zscore --preset caffe | center | template | zscore | lcn | gcn | bn --batch-size 4 | lrn",
+    "dense": "rescale | resize 2x1 | zca --eps 0.01 | pca --components 3 --whiten",
+    "low-rank": "rescale | zca --patch 2 --eps 0.01 | zca --eps 0.1",
+    "peers": "minmax --like opencv | zscore --like keras | bn --like keras | lrn --like torch --size 2",
+}
+SHARDED = {
+    "moments": "zscore",
+    "extremes": "minmax --scope dataset",
+    "histogram": "equalize --scope dataset",
+    "scatter": "rescale | resize 1x1 | zca --eps 0.1",
+    "running": "bn --batch-size 3 --momentum 0.1",
+}
+
+
+def imnorm(line: str) -> None:
+    if run([*shlex.split(line), "--quiet"]):
+        sys.exit(f"failed: imnorm {line}")
+
+
+def main() -> None:
+    folder = Path(__file__).resolve().parent.parent / "tests" / "formats" / sys.argv[1]
+    (folder / "in").mkdir(parents=True)
+    os.chdir(folder)
+    for index, pixels in enumerate(np.random.default_rng(0).integers(0, 256, (9, 4, 4, 3), np.uint8)):
+        Image.fromarray(pixels).save(f"in/{index}.png")
+        os.utime(f"in/{index}.png", (0, 0))
+    for name, recipe in RECIPES.items():
+        imnorm(f"run '{recipe}' in -o {name}.npy --dtype float64 --save-model model-{name}.npz")
+    for name, recipe in SHARDED.items():
+        imnorm(f"run '{recipe}' in -o {name}.npy --dtype float64 --save-model whole.npz")
+        os.remove("whole.npz")
+        for index in range(2):
+            imnorm(f"fit '{recipe}' in --shard {index}/2 -o partial-{name}-{index}.npz")
+    imnorm("minmax in -o resumable")
+    for path in [*Path().glob("*.files.jsonl"), *Path().glob("resumable/[2-8].png")]:
+        path.unlink()
+
+
+if __name__ == "__main__":
+    main()

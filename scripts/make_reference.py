@@ -1,0 +1,63 @@
+"""Write docs/reference.md from the steps' declarations and the commands' flags.
+
+Usage: python scripts/make_reference.py
+"""
+
+import inspect
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import click
+
+from imnorm.api.declarations import FUNCTIONS
+from imnorm.cli import flags
+from imnorm.cli.commands import imnorm
+
+PAGE = Path(__file__).resolve().parent.parent / "docs" / "reference.md"
+SHARED = [*flags.READING, *flags.WRITING, *flags.SAVE_MODEL, *flags.RUNNING]
+OPENING = """\
+# Reference
+
+`scripts/make_reference.py` writes this page from the declarations that `--help` shows. Each step is a command,
+a word of a recipe and a Python function, where `--in-range` is `in_range`. Lists are joined by commas.
+"""
+
+
+def table(options: Iterable[click.Parameter], context: click.Context) -> Iterator[str]:
+    records = [each.get_help_record(context) for each in options if isinstance(each, click.Option)]
+    if records:
+        yield "| Option | Meaning |\n|---|---|"
+        for name, text in filter(None, records):
+            cells = f"`{name}`", re.sub(r"\s+\[(.*)\]$", r" (\1)", text)
+            yield "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
+        yield ""
+
+
+def section(name: str) -> Iterator[str]:
+    command = imnorm.get_command(None, name)
+    context = click.Context(command, info_name=name)
+    text, _, examples = inspect.cleandoc(command.help).partition("\n\n\b\n")
+    yield f"### {' '.join([name, *command.collect_usage_pieces(context)[1:]])}\n\n{text}\n"
+    yield from table((each for each in command.params if each not in SHARED), context)
+    yield "```sh\n" + "".join(f"{line.strip()}\n" for line in examples.splitlines()[1:]) + "```\n"
+
+
+def page() -> str:
+    lines = [OPENING, "## Steps\n"]
+    for name in sorted(FUNCTIONS):
+        lines += section(name)
+    lines.append("## Other commands\n")
+    for name in imnorm.list_commands(None):
+        lines += section(name) if name not in FUNCTIONS else ()
+    lines.append(
+        "## Shared options\n\nSteps and `run` take all of these; the other commands take those that apply.\n"
+    )
+    for heading in ("Input", "Output", "Running"):
+        lines.append(f"### {heading}\n")
+        lines += table((each for each in SHARED if each.section == heading), click.Context(imnorm))
+    return "\n".join(lines)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())

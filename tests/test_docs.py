@@ -1,0 +1,78 @@
+"""Every command and program that the README and the docs show runs, and their links lead somewhere."""
+
+import ast
+import os
+import re
+import runpy
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import PROJECT
+
+PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").glob("*.md"))]
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+# Each layer, and those that it may import beside `errors`, `extras` and `version`.
+LAYERS = {
+    "kernels": "",
+    "io": "kernels",
+    "steps": "kernels",
+    "engine": "steps kernels io",
+    "plots": "engine steps kernels io",
+    "export": "engine steps kernels io",
+    "api": "engine plots export steps kernels io",
+    "cli": "api engine steps kernels io",
+}
+
+
+def quickened(script):
+    """Set-up is left to .ci/run, which runs those lines whole. Long jobs are cut to a sample of their work."""
+    script = re.sub(r"^python3 -m venv .*\n|^imnorm warm\n", "", script, flags=re.MULTILINE)
+    benchmark = shlex.quote(str(PROJECT / "scripts" / "benchmark.py"))
+    return re.sub(
+        r"python scripts/benchmark.py.*",
+        f"python {benchmark} jobs --only stats --share 0.001 --runs 1 --work work",
+        script,
+    )
+
+
+@each_page
+def test_the_examples_run(page, example_files, request, monkeypatch):
+    text, names = page.read_text(), {}
+    if "s3://" in text:
+        request.getfixturevalue("bucket")
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    for language, code in re.findall(r"^```(\w*)\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
+        assert language in ("sh", "python", "text", "json")
+        if language == "python":
+            exec(code, names)
+        elif language == "sh":
+            result = subprocess.run(
+                ["bash", "-eo", "pipefail", "-c", quickened(code)], capture_output=True, text=True
+            )
+            assert result.returncode == 0, f"{code}\n{result.stderr}"
+
+
+def test_links_lead_somewhere_and_the_readme_lists_every_page():
+    for page in PAGES:
+        for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name}: {target}"
+    assert all(f"(docs/{page.name})" in PAGES[0].read_text() for page in PAGES[1:])
+
+
+def test_the_reference_is_up_to_date():
+    script = runpy.run_path(str(PROJECT / "scripts" / "make_reference.py"))
+    assert script["PAGE"].read_text() == script["page"](), "run scripts/make_reference.py"
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_imports_point_down(layer):
+    imported = set()
+    for path in (PROJECT / "imnorm" / layer).rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("imnorm"):
+                imported |= {f"{node.module}.{name.name}".split(".")[1] for name in node.names}
+    assert imported - {"errors", "extras", "version", *LAYERS[layer].split()} == {layer}
