@@ -14,7 +14,7 @@ from PIL import Image
 from imnorm.cli.commands import run
 
 RECIPES = {
-    "pictures": "rgb | resize 4x4 | flatfield --dark 2 | gamma --gamma 0.8 | equalize --scope dataset "
+    "pictures": "rgb | resize 4x4 | gamma --gamma 0.8 | flatfield --dark 2 | equalize --scope dataset "
     "| match --reference in/0.png | clahe --tiles 2x2 | minmax --scope dataset --per channel | clip 5 "
     "250 | gray",
     "numbers": "zscore --preset caffe | center | template | zscore | lcn | gcn | bn --batch-size 4 | lrn",

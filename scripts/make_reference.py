@@ -19,8 +19,8 @@ SHARED = [*flags.READING, *flags.WRITING, *flags.SAVE_MODEL, *flags.RUNNING]
 OPENING = """\
 # Reference
 
-`scripts/make_reference.py` writes this page from the declarations that `--help` shows. Each step is a command,
-a word of a recipe and a Python function, where `--in-range` is `in_range`. Lists are joined by commas.
+`scripts/make_reference.py` writes this page from the declarations that `--help` shows. Each step is a
+command, a word of a recipe and a Python function, where `--in-range` is `in_range`.
 """
 
 

@@ -24,12 +24,12 @@ LAYERS = {
     "plots": "engine steps kernels io",
     "export": "engine steps kernels io",
     "api": "engine plots export steps kernels io",
-    "cli": "api engine steps kernels io",
+    "cli": "api plots engine steps kernels io",
 }
 
 
 def quickened(script):
-    """Set-up is left to .ci/run, which runs those lines whole. Long jobs are cut to a sample of their work."""
+    """Set-up is left to .ci/run, and `warm` to its own test. The benchmark does a sample of its work."""
     script = re.sub(r"^python3 -m venv .*\n|^imnorm warm\n", "", script, flags=re.MULTILINE)
     benchmark = shlex.quote(str(PROJECT / "scripts" / "benchmark.py"))
     return re.sub(
