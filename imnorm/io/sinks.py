@@ -16,6 +16,7 @@ from imnorm.io import storage
 TEMPORARY_PREFIX = ".imnorm-"
 _BUFFER_BYTES = 1 << 16
 
+_process_mark, _serial = os.urandom(4).hex(), itertools.count()
 _unfinished: set[str] = set()
 _abandoned = False
 
@@ -35,12 +36,14 @@ class Staged:
     def __init__(self, location: str, beside: str | None = None) -> None:
         self.location = location
         self.is_local = location != storage.STANDARD and not storage.is_url(location)
-        folder, name = os.path.split(beside or location)
+        folder, slash, name = (beside or location).rpartition("/")
         if not self.is_local:
             import tempfile
 
-            folder = tempfile.gettempdir()
-        self.path = os.path.join(folder, f"{temporary_tag(name)}{os.urandom(6).hex()}.tmp")
+            folder, slash = tempfile.gettempdir(), "/"
+        self.path = (
+            f"{folder}{slash}{temporary_tag(name)}{_process_mark}{os.getpid():x}-{next(_serial):x}.tmp"
+        )
 
     def __enter__(self) -> Staged:
         return self
@@ -50,21 +53,34 @@ class Staged:
 
     @contextlib.contextmanager
     def create(self) -> Iterator[BinaryIO]:
-        _unfinished.add(self.path)
         try:
-            with writing(self.location):
-                if _abandoned:
-                    raise InterruptedError
-                try:
-                    file = open(self.path, "x+b", _BUFFER_BYTES)  # noqa: SIM115
-                except FileNotFoundError:
-                    os.makedirs(os.path.dirname(self.path), exist_ok=True)
-                    file = open(self.path, "x+b", _BUFFER_BYTES)  # noqa: SIM115
-                with file:
-                    yield file
+            with writing(self.location), open(self.path, "r+b", _BUFFER_BYTES, opener=self._open) as file:
+                yield file
         except BaseException:
             self.discard()
             raise
+
+    def put(self, pieces: Iterable[bytes | memoryview]) -> None:
+        """Write the whole file. A file object would cost a small one more than its system calls do."""
+        with writing(self.location):
+            descriptor = self._open(self.path, os.O_WRONLY)
+            try:
+                for piece in pieces:
+                    while (written := os.write(descriptor, piece)) < len(piece):
+                        piece = memoryview(piece)[written:]
+            finally:
+                os.close(descriptor)
+
+    def _open(self, path: str, flags: int) -> int:
+        _unfinished.add(path)
+        if _abandoned:
+            raise InterruptedError
+        flags |= os.O_CREAT | os.O_EXCL
+        try:
+            return os.open(path, flags, 0o666)
+        except FileNotFoundError:
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            return os.open(path, flags, 0o666)
 
     def commit(self, overwrite: bool, resume: bool = False) -> None:
         """With `resume`, a file that is there already must be just what was made again."""
@@ -129,17 +145,21 @@ def whole_file(
     staged.commit(overwrite, resume)
 
 
-@contextlib.contextmanager
-def writing(location: str) -> Iterator[None]:
-    try:
-        yield
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        raise OutputError(
-            f"cannot write {location}: {error.strerror or error}. Make room or choose another place; "
-            "--resume then finishes a folder"
-        ) from error
+class writing:
+    """Words a failure to write. It runs twice a file, and a class is far quicker than a generator."""
+
+    def __init__(self, location: str) -> None:
+        self.location = location
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, OSError) and not isinstance(error, BrokenPipeError):
+            raise OutputError(
+                f"cannot write {self.location}: {error.strerror or error}. Make room or choose another "
+                "place; --resume then finishes a folder"
+            ) from error
 
 
 def abandon() -> None:

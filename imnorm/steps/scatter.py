@@ -8,11 +8,12 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from imnorm.errors import InputError
-from imnorm.kernels import blas
+from imnorm.kernels import blas, pool
 from imnorm.kernels.jit import Array
 from imnorm.steps.summaries import Summary
 
 _BLOCK_ROWS = 2048
+_COLUMNS_IN_CACHE = 256
 
 
 class Spectrum(NamedTuple):
@@ -73,8 +74,8 @@ class Scatter(Summary):
             taken = [self.rows.pop(0)]
             while self.rows and sum(map(len, taken)) <= _BLOCK_ROWS:
                 taken.append(self.rows.pop(0))
-            block = np.concatenate([*taken, np.empty((1, size))])
-            block[-1] = self._move_mean(_centre(block[:-1]), len(block) - 1)
+            block = np.empty((sum(map(len, taken)) + 1, size))
+            block[-1] = self._move_mean(_centre(taken, block[:-1]), len(block) - 1)
             blas.add_scatter(block, self.matrix)
 
     def spectrum(self, ddof: int = 0) -> Spectrum:
@@ -91,8 +92,8 @@ class Scatter(Summary):
             self.matrix = None
             mean, count, values, components = self.mean, self.count, values[::-1], vectors.T[::-1].copy()
         else:
-            rows, self.rows = np.concatenate(self.rows, dtype=np.float64), []
-            mean, count = _centre(rows), len(rows)
+            rows = np.empty((self.waiting, self.rows[0].shape[1]))
+            mean, count, self.rows = _centre(self.rows, rows), len(rows), []
             with blas.every_core():
                 values, vectors = np.linalg.eigh(rows @ rows.T)
             # Squaring the data halves its digits; smaller eigenvalues than this are rounding noise.
@@ -104,13 +105,19 @@ class Scatter(Summary):
         return Spectrum(mean, np.maximum(values, 0) / max(count - ddof, 1), components, count)
 
 
-def _centre(rows: Array) -> Array:
-    """Subtract the mean in place and give it. A constant column becomes exactly zero."""
-    first = rows[0].copy()
-    rows -= first
-    rest = rows.mean(axis=0)
-    rows -= rest
-    return first + rest
+def _centre(blocks: list[Array], out: Array) -> Array:
+    """Join the blocks in `out`, less their mean, and give that. A constant column becomes exactly zero."""
+
+    def centre(start: int) -> Array:
+        columns = slice(start, start + _COLUMNS_IN_CACHE)
+        rows = np.concatenate([block[:, columns] for block in blocks], dtype=np.float64)
+        first = rows[0].copy()
+        rows -= first
+        rest = rows.mean(axis=0)
+        np.subtract(rows, rest, out=out[:, columns])
+        return first + rest
+
+    return np.concatenate(list(pool.ordered(centre, range(0, out.shape[1], _COLUMNS_IN_CACHE))))
 
 
 def fit_bytes(size: int, samples: int) -> int:

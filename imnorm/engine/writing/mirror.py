@@ -14,10 +14,12 @@ from imnorm.engine.reading.reader import Chunk
 from imnorm.engine.reading.units import Unit
 from imnorm.engine.writing.folder_plan import FolderPlan, page_name
 from imnorm.engine.writing.outputs import Formats, Output
-from imnorm.engine.writing.writers import Files, Result, Writer
+from imnorm.engine.writing.writers import Files, Writer
 from imnorm.errors import InputError
 from imnorm.io import sinks, storage
 from imnorm.io.sources import Source, in_one_shard
+
+Members = list[tuple[str, bytes]]  # What a source becomes in a tar.
 
 
 class Mirror(Output):
@@ -77,16 +79,14 @@ class Mirror(Output):
     def __call__(self, units: Sequence[Unit], notices: dict[str, None]) -> Items | None:
         """No file takes its name until all are made, so that after a failure each can be tried alone."""
         self.writer.pipeline.learn_groups(units, None)
-        members = []
+        members: list[tuple[int, Members]] = []
         waiting: list[sinks.Staged] = []
         try:
             for unit in units:
-                for position, source, files in self._files_of(unit, notices):
-                    name = self.formats.name(source)
-                    if source.root.is_shard:
-                        members.append((position, _encoded(name.removeprefix(source.root.prefix), files)))
-                    else:
-                        self._stage(name, files, max(4, len(str(unit.samples - 1))), waiting)
+                if len(unit.sources) > 1:
+                    members += self._stage_together(unit, notices, waiting)
+                elif unit.positions[0] not in self._kept:
+                    members += self._stage_alone(unit, notices, waiting)
             while waiting:  # A source's first page comes last, since it marks the others as finished.
                 waiting.pop().commit(self._replaces)
         finally:
@@ -94,21 +94,33 @@ class Mirror(Output):
                 staged.discard()
         return Items(members) if members else None
 
-    def _files_of(self, unit: Unit, notices: dict[str, None]) -> Iterator[tuple[int, Source, Files]]:
-        shared: dict[str, Result] = {}
-        for row, (position, source) in enumerate(zip(unit.positions, unit.sources, strict=True)):
-            if position in self._kept:
-                continue
-            format = self.formats.of(source) or unit.formats[row]
-            if len(unit.sources) == 1:
-                results = self.writer.results(unit, format, notices)
-            else:
-                if format not in shared:
-                    shared[format] = next(self.writer.results(unit, format, notices))
-                results = iter([shared[format].row(row)])
-            yield position, source, self.writer.files(unit, row, format, results)
+    def _stage_together(
+        self, unit: Unit, notices: dict[str, None], waiting: list[sinks.Staged]
+    ) -> Iterator[tuple[int, Members]]:
+        """Small files go through each stage together, which keeps its code in the CPU's caches."""
+        rows_by_format: dict[str, list[int]] = {}
+        for row, source in enumerate(unit.sources):
+            if unit.positions[row] not in self._kept:
+                rows_by_format.setdefault(self.formats.of(source) or unit.formats[row], []).append(row)
+        for format, rows in rows_by_format.items():
+            for row, pieces in zip(rows, self.writer.encoded(unit, rows, format, notices), strict=True):
+                source = unit.sources[row]
+                name = self.formats.name(source)
+                if source.root.is_shard:
+                    yield unit.positions[row], [(name.removeprefix(source.root.prefix), b"".join(pieces))]
+                else:
+                    waiting.append(sinks.Staged(self.prefix + name))
+                    waiting[-1].put(pieces)
 
-    def _stage(self, name: str, files: Files, digits: int, waiting: list[sinks.Staged]) -> None:
+    def _stage_alone(
+        self, unit: Unit, notices: dict[str, None], waiting: list[sinks.Staged]
+    ) -> Iterator[tuple[int, Members]]:
+        (source,) = unit.sources
+        name, digits = self.formats.name(source), max(4, len(str(unit.samples - 1)))
+        files = self.writer.files(unit, self.formats.of(source) or unit.formats[0], notices)
+        if source.root.is_shard:
+            yield unit.positions[0], _encoded(name.removeprefix(source.root.prefix), files)
+            return
         for page, encode in files:
             location = self.prefix + (name if page is None else page_name(name, page, digits))
             if page is not None and (
@@ -166,7 +178,7 @@ class Mirror(Output):
         return tally.files - len(tally.failures) - len(self._kept)
 
 
-def _encoded(name: str, files: Files) -> list[tuple[str, bytes]]:
+def _encoded(name: str, files: Files) -> Members:
     """Tar members. Pages go in the extension, so that they stay in their sample."""
     members = []
     for page, encode in files:

@@ -127,6 +127,6 @@ class SingleFile(Output):
             raise InputError(
                 f"it has {unit.samples} pages and one {format} file holds one; give -o a folder or a .tif"
             )
-        for _, encode in self.writer.files(unit, 0, format, self.writer.results(unit, format, notices)):
+        for _, encode in self.writer.files(unit, format, notices):
             with sinks.whole_file(location, self.settings.overwrite, self.settings.resume) as file:
                 encode(file)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import io
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import BinaryIO, NamedTuple
@@ -85,24 +86,44 @@ class Writer:
                 alpha = step.apply(batch, {}, Target(step.plan(spec), FLOAT64)).values[..., 0]
         return convert_alpha(alpha, Scale.of(piece.alpha.dtype).top, dtype)
 
-    def files(self, unit: Unit, row: int, format: str, results: Iterator[Result]) -> Files:
-        count = unit.samples // len(unit.sources)
+    def files(self, unit: Unit, format: str, notices: dict[str, None]) -> Files:
+        """The files of a unit of one source, each encoded as it is written."""
+        results, count = self.results(unit, format, notices), unit.samples
         if format == "npy":
-            yield None, partial(self._write_array, unit, count, results)
+            yield None, partial(self._write_array, unit, results)
             return
         pages = (result.row(index) for result in results for index in range(len(result.values)))
         if count == 1 or format in codecs.PAGED_FORMATS:
-            yield None, partial(self._write_image, unit, row, format, count, pages)
+            yield None, partial(self._write_image, unit, format, count, pages)
         else:
             for number, page in enumerate(pages):
-                yield number, partial(self._write_image, unit, row, format, 1, iter([page]))
+                yield number, partial(self._write_image, unit, format, 1, iter([page]))
 
-    def _write_array(self, unit: Unit, count: int, results: Iterator[Result], file: BinaryIO) -> None:
-        first = next(results)
+    def encoded(
+        self, unit: Unit, rows: Sequence[int], format: str, notices: dict[str, None]
+    ) -> list[list[bytes | memoryview]]:
+        """For a unit of several small sources: the pieces of the file of each of these rows."""
+        (result,) = self.results(unit, format, notices)
+        if format == "npy":
+            header = self._array_header(unit, 1, result)
+            return [[header, result.values[row].reshape(-1).view(np.uint8).data] for row in rows]
+        carried, encoding = self._carried(unit, format, result), self._encoding()
+        files = [io.BytesIO() for _ in rows]
+        for row, file in zip(rows, files, strict=True):
+            codecs.write_image(
+                file, format, [codecs.Page(result.values[row], None)], 1, carried(row), encoding
+            )
+        return [[file.getvalue()] for file in files]
+
+    def _array_header(self, unit: Unit, count: int, result: Result) -> bytes:
         layout = unit.layout or ("nhwc" if count > 1 else "hwc")
         if self.settings.out_layout:
             layout = "nchw" if layout[0] == "n" else "chw"
-        file.write(npy_header(layouts.join(count, first.spec, layout), first.values.dtype))
+        return npy_header(layouts.join(count, result.spec, layout), result.values.dtype)
+
+    def _write_array(self, unit: Unit, results: Iterator[Result], file: BinaryIO) -> None:
+        first = next(results)
+        file.write(self._array_header(unit, unit.samples, first))
         kind = first._replace(values=first.values[:0].copy())
         results = itertools.chain([first], results)
         del first
@@ -112,22 +133,32 @@ class Writer:
             file.write(result.values.data)
 
     def _write_image(
-        self, unit: Unit, row: int, format: str, count: int, results: Iterator[Result], file: BinaryIO
+        self, unit: Unit, format: str, count: int, results: Iterator[Result], file: BinaryIO
     ) -> None:
-        first, settings = next(results), self.settings
-        metadata = unit.metadata[row] if unit.metadata else codecs.Metadata()
-        metadata = (metadata.stripped() if settings.strip else metadata).after(
-            resized=any(step.resizes for step in self.pipeline.steps),
-            recoloured=first.spec.scale is None or first.spec.channels != first.original.channels,
-            nodata=self.rendering(unit, format).declared_nodata(first.values.dtype),
-        )
+        first = next(results)
         pages = (
             codecs.Page(each.values[0], None if each.alpha is None else each.alpha[0])
             for each in itertools.chain([first], results)
         )
         codecs.write_image(
-            file, format, pages, count, metadata, codecs.Encoding(settings.quality, settings.compression)
+            file, format, pages, count, self._carried(unit, format, first)(0), self._encoding()
         )
+
+    def _carried(self, unit: Unit, format: str, result: Result) -> Callable[[int], codecs.Metadata]:
+        """Gives the metadata that the output of each of the unit's sources carries."""
+        resized = any(step.resizes for step in self.pipeline.steps)
+        recoloured = result.spec.scale is None or result.spec.channels != result.original.channels
+        nodata = self.rendering(unit, format).declared_nodata(result.values.dtype)
+
+        def of(row: int) -> codecs.Metadata:
+            metadata = unit.metadata[row] if unit.metadata else codecs.Metadata()
+            metadata = metadata.stripped() if self.settings.strip else metadata
+            return metadata.after(resized=resized, recoloured=recoloured, nodata=nodata)
+
+        return of
+
+    def _encoding(self) -> codecs.Encoding:
+        return codecs.Encoding(self.settings.quality, self.settings.compression)
 
 
 def differs(first: Result, other: Result, first_name: str, other_name: str) -> str | None:

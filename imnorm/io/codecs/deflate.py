@@ -18,11 +18,14 @@ from imnorm.io.codecs.image import Array
 Bytes = bytes | memoryview
 
 _OPENING_BYTES = 12
+_SHORT_BYTES = 4096
 _WORTH_LOADING_LIBTIFF = 32
 
 
 def fast(data: Array) -> bytes:
     """ISA-L is two to three times as fast as libdeflate's lowest level, for the same size."""
+    if data.nbytes <= _SHORT_BYTES:  # There, setting ISA-L up takes longer than it saves.
+        return bytes(imagecodecs.deflate_encode(data.tobytes(), 1))
     # Its assembly loop hashes the compressor's address in place of a stream's first bytes, so about one
     # run in 4,000 gives other output. An opening that is too short for that loop avoids it.
     compressor = isal_zlib.compressobj(1)
