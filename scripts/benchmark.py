@@ -43,10 +43,13 @@ class Job(NamedTuple):
     peer: str
     limit: str
     goal: float
-    # On the largest difference. For JPEG and PNG it is on a file's mean one: encoding spreads a tie that was
-    # rounded the other way, and OpenCV's fixed-point luma puts a few pixels in the next bin.
-    tolerance: float
+    tolerance: float  # On the largest difference or, where there is a `like`, on any file's mean one.
     others: tuple[str, ...] = ()
+    # The default rounds otherwise than the peer. With these words, every value must be equal.
+    like: tuple[str, ...] = ()
+
+
+LIKE_OPENCV = ("--like", "opencv")
 
 
 JOBS = {
@@ -60,6 +63,7 @@ JOBS = {
         1.2,
         0.5,
         ("minmax_mogrify", "minmax_skimage"),
+        LIKE_OPENCV,
     ),
     "stats": Job(
         "stats, 4,000 JPEG", "jpeg", ["stats", "--json"], None, "stats_opencv", "limit_decode", 2, 1e-6
@@ -75,6 +79,7 @@ JOBS = {
         2.5,
         0.5,
         ("equalize_mogrify", "equalize_skimage"),
+        (*LIKE_OPENCV, "--color", "luma"),
     ),
     "percentile": Job(
         "minmax --percentile, 60 TIFF",
@@ -107,8 +112,19 @@ JOBS = {
         "limit_recode",
         1,
         0.5,
+        like=LIKE_OPENCV,
     ),
-    "one": Job("minmax, one JPEG", "jpeg-one", ["minmax"], "", "minmax_opencv", "limit_recode", 0.6, 0.5),
+    "one": Job(
+        "minmax, one JPEG",
+        "jpeg-one",
+        ["minmax"],
+        "",
+        "minmax_opencv",
+        "limit_recode",
+        0.6,
+        0.5,
+        like=LIKE_OPENCV,
+    ),
 }
 
 
@@ -138,7 +154,9 @@ def ours(job: Job, source: Path, output: Path) -> list[Any]:
     ]
 
 
-def difference(job: Job, mine: Path, theirs: Path) -> float:
+def differences(job: Job, mine: Path, theirs: Path) -> tuple[float, float]:
+    """The largest difference of all, and the largest of the files' mean ones."""
+
     def load(path: Path) -> np.ndarray:
         return (
             np.load(path, mmap_mode="r")
@@ -148,12 +166,13 @@ def difference(job: Job, mine: Path, theirs: Path) -> float:
 
     if job.output is None:
         found = json.loads(mine.with_suffix(".txt").read_text())
-        return np.abs(np.load(theirs / "x.npy") - [found["mean"], found["std"]]).max()
-    worst = 0.0
-    for path in theirs.iterdir():
-        gaps = np.abs(np.subtract(load(mine / path.name), load(path), dtype=np.float32))
-        worst = max(worst, float(gaps.mean() if path.suffix in (".jpg", ".png") else gaps.max()))
-    return worst
+        gaps = [np.load(theirs / "x.npy") - [found["mean"], found["std"]]]
+    else:
+        gaps = (
+            np.subtract(load(mine / path.name), load(path), dtype=np.float32) for path in theirs.iterdir()
+        )
+    largest, mean = np.max([(gap.max(), gap.mean()) for gap in map(np.abs, gaps)], axis=0).tolist()
+    return largest, mean
 
 
 def medians(samples: list[tuple[float, float]]) -> tuple[float, float]:
@@ -179,9 +198,14 @@ def measure_job(job: Job, work: Path, share: float, runs: int, with_others: bool
         if "mogrify" not in name or shutil.which("mogrify"):
             found[name.partition("_")[2]] = timed([*PEERS, name, source, out / "other"], out / "other")
     sizes = [sum(path.stat().st_size for path in (out / role).iterdir()) for role in ("ours", "peer")]
-    gap = difference(job, out / "ours", out / "peer")
+    largest, mean = differences(job, out / "ours", out / "peer")
+    shown, agrees = f"{largest:.2g}", largest <= job.tolerance
+    if job.like:
+        timed([*commands["ours"], *job.like], out / "ours")
+        alike, _ = differences(job, out / "ours", out / "peer")
+        shown, agrees = f"{shown} (mean {mean:.2g}, like {alike:g})", mean <= job.tolerance and alike == 0
     shutil.rmtree(out)
-    checks = {"difference": gap, "agrees": bool(gap <= job.tolerance), "size": sizes[0] / sizes[1]}
+    checks = {"difference": shown, "agrees": agrees, "size": sizes[0] / sizes[1]}
     return {"job": job.title, "goal": job.goal, "found": found, **checks}
 
 
@@ -216,7 +240,7 @@ def job_row(result: dict[str, Any]) -> str:
         f"| {result['job']} | {mine:.2f} s | {peer:.2f} s | {ratio(peer / mine, result['goal'])} | "
         f"{mine / limit:.2f} "
         f"| {memory:.0f} / {peer_memory:.0f} | {size} | "
-        f"{result['difference']:.2g}{' DISAGREES' * (not result['agrees'])} "
+        f"{result['difference']}{' DISAGREES' * (not result['agrees'])} "
         f"| {others} |"
     )
 
