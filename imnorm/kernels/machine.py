@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 from collections.abc import Iterator
 
@@ -42,3 +43,9 @@ def _words(path: str) -> list[str]:
             return file.read().split()
     except OSError:
         return []
+
+
+def release_free_memory() -> None:
+    """Give the system what glibc keeps for reuse, ahead of allocations that are too large to reuse it."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)

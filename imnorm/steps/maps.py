@@ -123,7 +123,8 @@ def _with_table(batch: Batch, table: Array, target: Target) -> Batch:
             lambda *run: pointwise.look_up_interleaved(x, out, table, count, *run), len(x) // lanes, lanes
         )
     else:
-        pool.split(lambda start, stop: pointwise.look_up(x, out, table, inner, start, stop), len(x))
+        cost = 0.1 if x.itemsize == out.itemsize == 1 else 1  # Bytes are looked up a vector at a time.
+        pool.split(lambda start, stop: pointwise.look_up(x, out, table, inner, start, stop), len(x), cost)
     return result
 
 

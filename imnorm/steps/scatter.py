@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from imnorm.errors import InputError
-from imnorm.kernels import blas, pool
+from imnorm.kernels import blas, machine, pool
 from imnorm.kernels.jit import Array
 from imnorm.steps.summaries import Summary
 
@@ -87,6 +87,7 @@ class Scatter(Summary):
             )
         if self.count or self.waiting > self.rows[0].shape[1]:
             self._absorb_rows()
+            machine.release_free_memory()
             with blas.every_core():
                 values, vectors = np.linalg.eigh(self.matrix, UPLO="L")
             self.matrix = None
