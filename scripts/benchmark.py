@@ -261,11 +261,11 @@ def draw_chart(results: list[dict[str, Any]], path: Path) -> None:
     axes = figure.subplots()
     ratios = [result["found"]["peer"][0] / result["found"]["ours"][0] for result in results]
     colours = ["#2a6f97" if value >= 1 else "#9aa5b1" for value in ratios]
-    axes.bar_label(
-        axes.barh([result["job"] for result in results], ratios, color=colours), fmt="%.1f×", padding=3
-    )
+    bars = axes.barh([result["job"] for result in results], ratios, color=colours)
+    axes.bar_label(bars, fmt="%.1f×", padding=3, bbox={"color": "white", "pad": 1})
+    axes.margins(x=0.1)
     axes.axvline(1, color="black", linewidth=0.8)
-    axes.set(xlabel=f"speed over a thread-pool script of the fastest peer, whole process, {len(CORES)} cores")
+    axes.set(xlabel=f"speed over the fastest peer's script, on {len(CORES)} cores")
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(path)
