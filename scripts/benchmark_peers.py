@@ -189,7 +189,9 @@ def _codecs_alone(finish: Callable[[list[str], Any, str], None]) -> None:
         at = 0
         while at < len(blobs):
             alike = codecs.read_alike(blobs, at, 4 << 20)
-            images = codecs.open_image(blobs[at], 10**9).read(0).pixels[None] if alike is None else alike
+            images = (
+                codecs.open_image(blobs[at], 10**9).read(0).pixels[None] if alike is None else alike.images
+            )
             finish(names[at : at + len(images)], images, codecs.sniff(blobs[at]) or "")
             at += len(images)
 

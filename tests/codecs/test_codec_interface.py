@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import cv2
 import numpy as np
 import pytest
-from codec_samples import by_pillow, camera_exif, noise, opened, read_all, specimens, written
+from codec_samples import by_pillow, camera_exif, noise, opened, png_chunk, read_all, specimens, written
 from numpy.testing import assert_array_equal
 
 from imnorm.errors import InputError
@@ -111,7 +111,7 @@ def test_a_run_of_small_files_ends_before_the_first_odd_one(format, count):
     blobs = [by_pillow(format, noise(8, 6, 3, seed=seed)) for seed in range(count)]
     blobs[1] = by_pillow(format, noise(8, 6, 3), dpi=(72, 72))
     expected = np.stack([read_all(blob)[0].pixels for blob in blobs])
-    assert_array_equal(read_alike(blobs, 1, 1 << 20), expected[1:], strict=True)
+    assert_array_equal(read_alike(blobs, 1, 1 << 20).images, expected[1:], strict=True)
     odd_ones = [
         b"",
         blobs[0][:-20],
@@ -122,15 +122,27 @@ def test_a_run_of_small_files_ends_before_the_first_odd_one(format, count):
         by_pillow("png", noise(8, 6, 3), noise(8, 6, 3, seed=1)),
     ]
     for odd in odd_ones:
-        assert_array_equal(read_alike([*blobs, odd, *blobs], 0, 1 << 20), expected)
+        assert_array_equal(read_alike([*blobs, odd, *blobs], 0, 1 << 20).images, expected)
     for odd in odd_ones[:2] + odd_ones[4:]:
         assert read_alike([odd, *blobs], 0, 1 << 20) is None
 
 
 @pytest.mark.parametrize("format", ["png", "jpeg"])
+def test_each_file_of_a_run_keeps_its_own_metadata(format):
+    options = [{}, {"dpi": (300, 300)}, {}, {"exif": camera_exif(1)}, {}]
+    blobs = [by_pillow(format, noise(8, 6, 3, seed=seed), **each) for seed, each in enumerate(options)]
+    if format == "png":  # The same opening as the plain files, but more after the data.
+        late = png_chunk(b"pHYs", bytes([0, 0, 9, 0, 0, 0, 9, 0, 1]))
+        blobs.insert(0, blobs[0][:-12] + late + blobs[0][-12:])
+    expected = [opened(blob).metadata() for blob in blobs]
+    assert expected[0] != expected[1] != expected[2]
+    assert [file.metadata() for file in read_alike(blobs, 0, 1 << 20).files] == expected
+
+
+@pytest.mark.parametrize("format", ["png", "jpeg"])
 def test_a_run_of_small_files_stays_within_its_budget(format):
     blobs = [by_pillow(format, noise(10, 10))] * 20
-    assert read_alike(blobs, 0, 599).shape == (5, 10, 10, 1)
+    assert read_alike(blobs, 0, 599).images.shape == (5, 10, 10, 1)
     assert read_alike(blobs, 0, 399) is None
 
 

@@ -121,7 +121,7 @@ def test_damage_is_caught_alone_and_in_a_run(name):
         read_one(BAD_FILES[name])
     for count in (2, 50):
         good = [png_file(2, 2, 8, 0, GOOD)] * count
-        assert read_alike([*good, BAD_FILES[name], *good], 0, 1 << 20).tobytes() == b"abcd" * count
+        assert read_alike([*good, BAD_FILES[name], *good], 0, 1 << 20).images.tobytes() == b"abcd" * count
         assert read_alike([BAD_FILES[name], *good], 0, 1 << 20) is None
 
 

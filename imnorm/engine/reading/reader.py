@@ -19,7 +19,7 @@ from imnorm.engine.settings import Reading
 from imnorm.errors import InputError, UsageError
 from imnorm.io import storage
 from imnorm.io.arrays import ArrayFile, Tensors
-from imnorm.io.codecs import ImageFile, open_image, read_alike, sniff
+from imnorm.io.codecs import Alike, ImageFile, open_image, read_alike
 from imnorm.io.sources import ArrayRoot, Source
 from imnorm.kernels import pool
 from imnorm.kernels.jit import Array
@@ -150,7 +150,7 @@ class Reader:
         while at < len(sources):
             alike = read_alike(blobs, at, _ALIKE_BYTES) if plain and len(blobs) > 1 else None
             if alike is not None:
-                run = slice(at, at + len(alike))
+                run = slice(at, at + len(alike.files))
                 yield from self._alike_units(alike, positions[run], sources[run], blobs[run])
                 at = run.stop
                 continue
@@ -164,20 +164,21 @@ class Reader:
             at += 1
 
     def _alike_units(
-        self, alike: Array, positions: Sequence[int], sources: Sequence[Source], blobs: Sequence[bytes]
+        self, alike: Alike, positions: Sequence[int], sources: Sequence[Source], blobs: Sequence[bytes]
     ) -> Iterator[Unit | Unreadable]:
-        spec, most = spec_of(alike.shape[1:3], alike.shape[3], False, alike.dtype, None), len(alike)
+        images, files = alike
+        spec, most = spec_of(images.shape[1:3], images.shape[3], False, images.dtype, None), len(images)
         with contextlib.suppress(InputError):
             most = self.pipeline.rows_at_once(spec)
-        for start in range(0, len(alike), most):
+        for start in range(0, len(images), most):
             run = slice(start, start + most)
             count = len(blobs[run])
-            unit = Unit(positions[run], sources[run], [Part.holding(self._piece(alike[run], spec), count)])
-            unit.formats = [sniff(blobs[0]) or ""] * count
+            unit = Unit(positions[run], sources[run], [Part.holding(self._piece(images[run], spec), count)])
+            unit.formats = [files[0].format] * count
             try:
-                unit.metadata = [
-                    open_image(blob, _ALIKE_BYTES).metadata() for blob in blobs[run] if self.keeps_extras
-                ]
+                if self.keeps_extras:
+                    found = {file: file.metadata() for file in set(files[run])}
+                    unit.metadata = [found[file] for file in files[run]]
             except InputError:
                 for row in range(start, start + count):
                     yield from self._decode(

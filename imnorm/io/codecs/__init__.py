@@ -8,7 +8,7 @@ from imnorm.io.codecs.formats import (
     holds,
     sniff,
 )
-from imnorm.io.codecs.image import Encoding, ImageFile, Page
+from imnorm.io.codecs.image import Alike, Encoding, ImageFile, Page
 from imnorm.io.codecs.metadata import Metadata
 from imnorm.io.codecs.routing import open_image, read_alike, write_image
 
@@ -17,6 +17,7 @@ __all__ = [
     "FORMAT_OF_SUFFIX",
     "PAGED_FORMATS",
     "SUFFIX_OF_FORMAT",
+    "Alike",
     "Encoding",
     "ImageFile",
     "Metadata",

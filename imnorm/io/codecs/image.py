@@ -66,6 +66,13 @@ class ImageFile(ABC):
     def _metadata(self) -> Metadata: ...
 
 
+class Alike(NamedTuple):
+    """Small files that were decoded together."""
+
+    images: Array  # (N, H, W, C)
+    files: list[ImageFile]  # For their metadata. Files with the same headers may share one.
+
+
 def unreadable(format: str, error: Exception) -> InputError:
     """The error to show for whatever a reader or its library raised."""
     if isinstance(error, InputError):

@@ -11,7 +11,16 @@ import simplejpeg  # type: ignore[import-untyped]
 
 from imnorm.io.codecs import exif
 from imnorm.io.codecs.ifd import Directories
-from imnorm.io.codecs.image import Array, ImageFile, Page, check_size, page_of, rgb_of_lightness, unsupported
+from imnorm.io.codecs.image import (
+    Alike,
+    Array,
+    ImageFile,
+    Page,
+    check_size,
+    page_of,
+    rgb_of_lightness,
+    unsupported,
+)
 from imnorm.io.codecs.metadata import Metadata, resolution_of, upright_fields
 
 ICC_PREFIX = b"ICC_PROFILE\0"
@@ -157,8 +166,9 @@ class _Picture:
         return parts
 
 
-def read_alike(blobs: Sequence[bytes], start: int, max_bytes: int) -> Array | None:
+def read_alike(blobs: Sequence[bytes], start: int, max_bytes: int) -> Alike | None:
     pictures: list[_Picture] = []
+    files: list[ImageFile] = []
     for index in range(start, len(blobs)):
         try:
             reader = Reader(blobs[index], max_bytes)
@@ -170,6 +180,7 @@ def read_alike(blobs: Sequence[bytes], start: int, max_bytes: int) -> Array | No
         if not (plain and fits) or (pictures and picture.shape != pictures[0].shape):
             break
         pictures.append(picture)
+        files.append(reader)
     if not pictures:
         return None
     images = np.empty((len(pictures), *pictures[0].shape), np.uint8)
@@ -177,8 +188,8 @@ def read_alike(blobs: Sequence[bytes], start: int, max_bytes: int) -> Array | No
         try:
             picture.decode_strictly(picture.data, images[count])
         except ValueError:
-            return images[:count] if count else None
-    return images
+            return Alike(images[:count], files[:count]) if count else None
+    return Alike(images, files)
 
 
 def _segments(data: bytes) -> Iterator[tuple[int, int, int]]:

@@ -14,7 +14,7 @@ from isal.isal_zlib import crc32
 from imnorm.io.codecs import apng, exif
 from imnorm.io.codecs.deflate import Bytes, inflate
 from imnorm.io.codecs.frames import Frames
-from imnorm.io.codecs.image import Array, ImageFile, Page, check_size, page_of, unsupported
+from imnorm.io.codecs.image import Alike, Array, ImageFile, Page, check_size, page_of, unsupported
 from imnorm.io.codecs.metadata import Metadata, resolution_of, upright_fields
 from imnorm.kernels.jit import Fixed
 from imnorm.kernels.png import unfilter
@@ -170,7 +170,7 @@ class Reader(ImageFile):
         return samples * np.uint8(255 // top) if header.depth < 8 else samples
 
 
-def read_alike(blobs: Sequence[bytes], start: int, max_bytes: int) -> Array | None:
+def read_alike(blobs: Sequence[bytes], start: int, max_bytes: int) -> Alike | None:
     """Check each file, then inflate and unfilter them all at once."""
     first = _plain(blobs[start], max_bytes // 4)
     if first is None or first.page_bytes(0) > max_bytes // 4:
@@ -178,18 +178,23 @@ def read_alike(blobs: Sequence[bytes], start: int, max_bytes: int) -> Array | No
     header, opening = first.header, blobs[start][:_HEADER_END]
     # Files from one program differ only in their image data, so what precedes that is parsed just once.
     known = blobs[start][: _first_data_chunk(blobs[start])]
-    streams = []
+    streams: list[Bytes] = []
+    files: list[ImageFile] = []
+    shared = None  # Not `first`, which may have more chunks after its data.
     for blob in blobs[start : start + max_bytes // first.page_bytes(0)]:
-        data = _only_data(blob, len(known)) if blob.startswith(known) else None
-        if data is None and blob.startswith(opening) and (other := _plain(blob, max_bytes)):
-            data = other.plain_data()
-        if data is None:
+        if blob.startswith(known) and (data := _only_data(blob, len(known))):
+            file = shared = shared or _plain(blob, max_bytes)
+        else:
+            file = _plain(blob, max_bytes) if blob.startswith(opening) else None
+            data = file.plain_data() if file else None
+        if file is None or data is None:
             break
         streams.append(data)
+        files.append(file)
     row = 1 + header.row_bytes(header.width)
     filtered = inflate(streams, header.height * row).reshape(-1, header.height, row)
     images = _samples(header, filtered, header.width)
-    return images if len(images) else None
+    return Alike(images, files[: len(images)]) if len(images) else None
 
 
 def _plain(blob: bytes, max_pixels: int) -> Reader | None:

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 
 from imnorm.errors import InputError
 from imnorm.io.codecs.formats import PAGED_FORMATS, check_fit, sniff
-from imnorm.io.codecs.image import Array, Encoding, ImageFile, Page, unreadable
+from imnorm.io.codecs.image import Alike, Encoding, ImageFile, Page, unreadable
 from imnorm.io.codecs.metadata import Metadata
 
 _SPLIT_IN_TWO = ("png", "jpeg", "tiff")
@@ -38,8 +38,8 @@ def open_image(source: bytes | BinaryIO, max_pixels: int) -> ImageFile:
         raise unreadable(format, error) from None
 
 
-def read_alike(blobs: Sequence[bytes], start: int, max_bytes: int) -> Array | None:
-    """Decode a run of small, plain files of one shape and type into (n, H, W, C), at most `max_bytes` large.
+def read_alike(blobs: Sequence[bytes], start: int, max_bytes: int) -> Alike | None:
+    """Decode a run of small, plain files of one shape and type, into at most `max_bytes`.
 
     The run ends before a file that is damaged, different, or has several pages, alpha or a rotation.
     None means that `blobs[start]` is such a file, or is larger than a quarter of `max_bytes`.
