@@ -48,7 +48,7 @@ def page() -> str:
     for name in sorted(FUNCTIONS):
         lines += section(name)
     lines.append("## Other commands\n")
-    for name in imnorm.list_commands(None):
+    for name in imnorm.commands:
         lines += section(name) if name not in FUNCTIONS else ()
     lines.append(
         "## Shared options\n\nSteps and `run` take all of these; the other commands take those that apply.\n"

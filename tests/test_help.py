@@ -45,6 +45,10 @@ def test_help_loads_no_compiler_or_codec(words):
     assert not packages & {"numpy", "numba", "llvmlite", "PIL", "imagecodecs", "tifffile", "imageio", "rich"}
 
 
+def test_a_misspelt_command_gets_a_suggestion():
+    assert "Did you mean 'equalize'?" in cli("equalise", status=2).err
+
+
 def test_version():
     assert cli("--version").out.decode() == f"imnorm {imnorm.__version__}\n"
 

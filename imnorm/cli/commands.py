@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import importlib
+from collections import UserDict
 from collections.abc import Sequence
+from typing import Any
 
 import click
 
@@ -28,28 +30,25 @@ _JOBS = {
 }
 
 
-class _Commands(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return [*sorted(FUNCTIONS), *_JOBS]
+class _Commands(UserDict[str, Any]):
+    """Holds each command's module, and gives the command."""
 
-    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
-        if name in FUNCTIONS:
-            from imnorm.cli.transforms import step_command
+    def __getitem__(self, name: str) -> click.Command:
+        module = importlib.import_module(f"imnorm.cli.{self.data[name]}")
+        return module.step_command(name) if name in FUNCTIONS else getattr(module, name.replace("-", "_"))
 
-            return step_command(name)
-        if name in _JOBS:
-            return getattr(importlib.import_module(f"imnorm.cli.{_JOBS[name]}"), name.replace("-", "_"))
-        return None
 
+class _Group(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for heading, names in (("Steps", sorted(FUNCTIONS)), ("Other commands", _JOBS)):
-            commands = ((name, self.get_command(ctx, name)) for name in names)
             with formatter.section(heading):
-                formatter.write_dl([(name, each.get_short_help_str(200)) for name, each in commands if each])
+                formatter.write_dl([(name, self.commands[name].get_short_help_str(200)) for name in names])
 
 
 @click.group(
-    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+    cls=_Group,
+    commands=_Commands(dict.fromkeys(sorted(FUNCTIONS), "transforms") | _JOBS),
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(__version__, "--version", message="imnorm %(version)s")
 def imnorm() -> None:

@@ -156,7 +156,7 @@ class Tensors(Mapping[str, Array]):
             else:
                 raise InputError(
                     f"it is {'not a .npy, .npz or .safetensors file' if head else 'empty'}; "
-                    "save or fetch it again"
+                    "check that it is the right file, or save it again"
                 )
 
     def open(self, key: str | None, text: bool = False) -> ArrayFile:

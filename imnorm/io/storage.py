@@ -102,6 +102,10 @@ def cause(error: Exception) -> str:
         return "out of memory; lower --jobs or --memory"
     if isinstance(error, FileNotFoundError):
         return "no such file or folder; check the path"
+    if isinstance(error, IsADirectoryError):
+        return "it is a folder; give a file here"
+    if isinstance(error, PermissionError):
+        return f"{error.strerror or error}; check its permissions"
     if isinstance(error, OSError):
         return error.strerror or str(error)
     return str(error)
