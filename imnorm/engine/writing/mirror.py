@@ -19,7 +19,8 @@ from imnorm.errors import InputError
 from imnorm.io import sinks, storage
 from imnorm.io.sources import Source, in_one_shard
 
-Members = list[tuple[str, bytes]]  # What a source becomes in a tar.
+# Each source's position, and the names and contents that it becomes in a tar.
+Members = list[tuple[int, list[tuple[str, bytes]]]]
 
 
 class Mirror(Output):
@@ -79,14 +80,14 @@ class Mirror(Output):
     def __call__(self, units: Sequence[Unit], notices: dict[str, None]) -> Items | None:
         """No file takes its name until all are made, so that after a failure each can be tried alone."""
         self.writer.pipeline.learn_groups(units, None)
-        members: list[tuple[int, Members]] = []
+        members: Members = []
         waiting: list[sinks.Staged] = []
         try:
             for unit in units:
                 if len(unit.sources) > 1:
-                    members += self._stage_together(unit, notices, waiting)
+                    self._stage_together(unit, notices, members, waiting)
                 elif unit.positions[0] not in self._kept:
-                    members += self._stage_alone(unit, notices, waiting)
+                    self._stage_alone(unit, notices, members, waiting)
             while waiting:  # A source's first page comes last, since it marks the others as finished.
                 waiting.pop().commit(self._replaces)
         finally:
@@ -94,33 +95,38 @@ class Mirror(Output):
                 staged.discard()
         return Items(members) if members else None
 
+    def _format(self, unit: Unit, row: int) -> str:
+        return self.formats.of(unit.sources[row]) or unit.formats[row]
+
+    def _member_name(self, source: Source) -> str:
+        return self.formats.name(source).removeprefix(source.root.prefix)
+
     def _stage_together(
-        self, unit: Unit, notices: dict[str, None], waiting: list[sinks.Staged]
-    ) -> Iterator[tuple[int, Members]]:
+        self, unit: Unit, notices: dict[str, None], members: Members, waiting: list[sinks.Staged]
+    ) -> None:
         """Small files go through each stage together, which keeps its code in the CPU's caches."""
         rows_by_format: dict[str, list[int]] = {}
-        for row, source in enumerate(unit.sources):
-            if unit.positions[row] not in self._kept:
-                rows_by_format.setdefault(self.formats.of(source) or unit.formats[row], []).append(row)
+        for row, position in enumerate(unit.positions):
+            if position not in self._kept:
+                rows_by_format.setdefault(self._format(unit, row), []).append(row)
         for format, rows in rows_by_format.items():
             for row, pieces in zip(rows, self.writer.encoded(unit, rows, format, notices), strict=True):
                 source = unit.sources[row]
-                name = self.formats.name(source)
                 if source.root.is_shard:
-                    yield unit.positions[row], [(name.removeprefix(source.root.prefix), b"".join(pieces))]
+                    members.append((unit.positions[row], [(self._member_name(source), b"".join(pieces))]))
                 else:
-                    waiting.append(sinks.Staged(self.prefix + name))
+                    waiting.append(sinks.Staged(self.prefix + self.formats.name(source)))
                     waiting[-1].put(pieces)
 
     def _stage_alone(
-        self, unit: Unit, notices: dict[str, None], waiting: list[sinks.Staged]
-    ) -> Iterator[tuple[int, Members]]:
+        self, unit: Unit, notices: dict[str, None], members: Members, waiting: list[sinks.Staged]
+    ) -> None:
         (source,) = unit.sources
-        name, digits = self.formats.name(source), max(4, len(str(unit.samples - 1)))
-        files = self.writer.files(unit, self.formats.of(source) or unit.formats[0], notices)
+        files = self.writer.files(unit, self._format(unit, 0), notices)
         if source.root.is_shard:
-            yield unit.positions[0], _encoded(name.removeprefix(source.root.prefix), files)
+            members.append((unit.positions[0], _encoded(self._member_name(source), files)))
             return
+        name, digits = self.formats.name(source), max(4, len(str(unit.samples - 1)))
         for page, encode in files:
             location = self.prefix + (name if page is None else page_name(name, page, digits))
             if page is not None and (
@@ -178,7 +184,7 @@ class Mirror(Output):
         return tally.files - len(tally.failures) - len(self._kept)
 
 
-def _encoded(name: str, files: Files) -> Members:
+def _encoded(name: str, files: Files) -> list[tuple[str, bytes]]:
     """Tar members. Pages go in the extension, so that they stay in their sample."""
     members = []
     for page, encode in files:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import BinaryIO, NamedTuple
@@ -107,12 +107,10 @@ class Writer:
         if format == "npy":
             header = self._array_header(unit, 1, result)
             return [[header, result.values[row].reshape(-1).view(np.uint8).data] for row in rows]
-        carried, encoding = self._carried(unit, format, result), self._encoding()
+        write = self._image_writer(unit, format, result)
         files = [io.BytesIO() for _ in rows]
         for row, file in zip(rows, files, strict=True):
-            codecs.write_image(
-                file, format, [codecs.Page(result.values[row], None)], 1, carried(row), encoding
-            )
+            write(file, row, [codecs.Page(result.values[row], None)], 1)
         return [[file.getvalue()] for file in files]
 
     def _array_header(self, unit: Unit, count: int, result: Result) -> bytes:
@@ -140,25 +138,24 @@ class Writer:
             codecs.Page(each.values[0], None if each.alpha is None else each.alpha[0])
             for each in itertools.chain([first], results)
         )
-        codecs.write_image(
-            file, format, pages, count, self._carried(unit, format, first)(0), self._encoding()
-        )
+        self._image_writer(unit, format, first)(file, 0, pages, count)
 
-    def _carried(self, unit: Unit, format: str, result: Result) -> Callable[[int], codecs.Metadata]:
-        """Gives the metadata that the output of each of the unit's sources carries."""
+    def _image_writer(
+        self, unit: Unit, format: str, result: Result
+    ) -> Callable[[BinaryIO, int, Iterable[codecs.Page], int], None]:
+        """Works out once what the unit's outputs share; each then carries its own source's metadata."""
+        encoding = codecs.Encoding(self.settings.quality, self.settings.compression)
         resized = any(step.resizes for step in self.pipeline.steps)
         recoloured = result.spec.scale is None or result.spec.channels != result.original.channels
         nodata = self.rendering(unit, format).declared_nodata(result.values.dtype)
 
-        def of(row: int) -> codecs.Metadata:
+        def write(file: BinaryIO, row: int, pages: Iterable[codecs.Page], count: int) -> None:
             metadata = unit.metadata[row] if unit.metadata else codecs.Metadata()
             metadata = metadata.stripped() if self.settings.strip else metadata
-            return metadata.after(resized=resized, recoloured=recoloured, nodata=nodata)
+            metadata = metadata.after(resized=resized, recoloured=recoloured, nodata=nodata)
+            codecs.write_image(file, format, pages, count, metadata, encoding)
 
-        return of
-
-    def _encoding(self) -> codecs.Encoding:
-        return codecs.Encoding(self.settings.quality, self.settings.compression)
+        return write
 
 
 def differs(first: Result, other: Result, first_name: str, other_name: str) -> str | None:
