@@ -55,7 +55,10 @@ class _Dry(Work):
     """Asks for the same results as another work, and stores none."""
 
     def __init__(self, work: Work) -> None:
-        self._work, self.stops = work, work.stops
+        self._work = work
+        for name, default in vars(Work).items():  # All that a work tells a pass about itself.
+            if not (name.startswith("_") or callable(default)):
+                setattr(self, name, getattr(work, name))
 
     def rendering(self, first: Input) -> Rendering | None:
         return self._work.rendering(first)

@@ -7,7 +7,10 @@ import pytest
 import tifffile
 from support import cli, noise, read, save
 
-from imnorm.engine import regions
+from imnorm.engine import regions, rehearsal
+from imnorm.engine.job import Stopped
+from imnorm.engine.passes import Pass
+from imnorm.engine.reading.batching import Batcher
 from imnorm.io.codecs.raw_tiles import RawTiles
 
 ROOM = 300_000
@@ -301,4 +304,37 @@ def test_a_damaged_tile_leaves_no_output():
         file.seek(at)
         file.write(bytes(40))
     assert "damaged" in cli("gamma", "--gamma", 2, "in.tif", "-o", "out.tif", *TIGHT, status=1).err
+    assert [path.name for path in Path().iterdir()] == ["in.tif"]
+
+
+@pytest.fixture
+def rehearse(monkeypatch):
+    """Call it to run a command whose passes are only rehearsed, as a child does that looks for kernels."""
+    run = Pass.run
+
+    def only_rehearsed(self, chunks, watch=None):
+        with monkeypatch.context() as patch:
+            patch.setattr(Pass, "run", run)
+            rehearsal.of(self, chunks)()
+        raise Stopped("rehearsed")
+
+    def command(*words):
+        monkeypatch.setattr(Pass, "run", only_rehearsed)
+        assert "rehearsed" in cli(*words, *TIGHT, status=1).err
+
+    return command
+
+
+@pytest.fixture
+def wholes_read(monkeypatch):
+    """Gives the name of each input that a pass reads whole."""
+    seen, load = [], Batcher._load
+    monkeypatch.setattr(Batcher, "_load", lambda *given: seen.append(given[1].source.name) or load(*given))
+    return seen
+
+
+@pytest.mark.parametrize("words", [("minmax", "-o", "out.tif"), ("zscore", "-o", "out.npy"), ("stats",)])
+def test_a_rehearsal_goes_by_bands_too(bands_read, wholes_read, rehearse, words):
+    rehearse(*words, save("in.tif", scene(), tile=(32, 32), compression="zlib"))
+    assert bands_read and not wholes_read
     assert [path.name for path in Path().iterdir()] == ["in.tif"]
