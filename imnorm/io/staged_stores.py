@@ -57,7 +57,7 @@ class StagedStore(sinks.Staged):
                 if self.is_local:
                     self._swap()
                 else:
-                    self._upload(list(old or ()))
+                    self._upload(replaces=bool(old))
         finally:
             self.discard()
 
@@ -95,23 +95,56 @@ class StagedStore(sinks.Staged):
                 system.replace(aside.path, self.location)
                 raise
 
-    def _upload(self, old: list[str]) -> None:
-        """The files that make it a store go first and come last, so no reader meets a part of one."""
-        files, prefix = storage.filesystem(self.location)
+    def _upload(self, replaces: bool) -> None:
+        """A bucket renames nothing, so an older store stays until the new one stands whole beside it."""
+        folder, _, name = self.location.rstrip("/").rpartition("/")
+        aside = f"{folder}/{sinks.temporary_tag(name)}new.tmp"
+        if not replaces:
+            self._fill(self.location)
+            _clear(aside)  # What a run left that was cut short.
+            return
+        _empty(aside)
+        self._fill(aside)
+        try:
+            with storage.remote_errors():
+                _empty(self.location)
+                self._fill(self.location, copy_of=aside)
+        except OSError as error:
+            raise OSError(f"{storage.cause(error)}; the new store is whole at {aside}") from error
+        _clear(aside)
 
-        def remove(name: str) -> None:
-            files.rm_file(f"{prefix}/{name}")
+    def _fill(self, location: str, copy_of: str | None = None) -> None:
+        """The files that make it a store come last, so no reader meets a part of one."""
+        files, prefix = storage.filesystem(location)
+        original = copy_of and storage.filesystem(copy_of)[1]
 
         def put(name: str) -> None:
+            if original:
+                with contextlib.suppress(Exception):  # Not every store can copy within itself.
+                    files.cp_file(f"{original}/{name}", f"{prefix}/{name}")
+                    return
             files.put_file(f"{self.path}/{name}", f"{prefix}/{name}")
 
-        _each(remove, _in_turns(old)[::-1])
         try:
             _each(put, _in_turns(stores.members(self.path)))
         except Exception:
-            with contextlib.suppress(Exception):
-                _each(remove, _in_turns(stores.members(self.location))[::-1])
+            _clear(location)
             raise
+
+
+def _empty(location: str) -> None:
+    """The files that make it a store go first."""
+    files, prefix = storage.filesystem(location)
+
+    def remove(name: str) -> None:
+        files.rm_file(f"{prefix}/{name}")
+
+    _each(remove, _in_turns(stores.members(location))[::-1])
+
+
+def _clear(location: str) -> None:
+    with contextlib.suppress(Exception):
+        _empty(location)
 
 
 def _in_turns(names: Iterable[str]) -> list[list[str]]:

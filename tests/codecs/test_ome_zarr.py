@@ -344,3 +344,56 @@ def test_a_failed_upload_leaves_no_store(bucket, monkeypatch):
     assert "connection was lost" in cli("minmax", "a.zarr", "-o", "s3://bucket/failed/b.zarr", status=1).err
     assert "b.zarr/0/c/0/0" in seen and "b.zarr/zarr.json" not in seen
     assert not fetched(bucket, "failed")
+
+
+def refusing(monkeypatch, bucket, method, ending):
+    """The bucket refuses this call for one file."""
+    allowed = getattr(type(bucket), f"_{method}")
+
+    async def call(self, source, target, *rest, **settings):
+        if target.endswith(ending):
+            raise OSError("the connection was lost")
+        return await allowed(self, source, target, *rest, **settings)
+
+    monkeypatch.setattr(type(bucket), f"_{method}", call)
+    type(bucket).clear_instance_cache()  # An instance binds its methods when it is made.
+
+
+@pytest.fixture
+def replacing(bucket, tmp_path):
+    """A command that replaces a store in a bucket, and a function that gives the bucket's files."""
+    make("a.zarr")
+    output = f"s3://bucket/{tmp_path.name}/b.zarr"
+    cli("gamma", "--gamma", 2, "a.zarr", "-o", output)
+    cli("minmax", "a.zarr", "-o", "new/b.zarr")
+    yield ("minmax", "a.zarr", "-o", output, "--overwrite"), lambda: fetched(bucket, tmp_path.name)
+    type(bucket).clear_instance_cache()
+
+
+def test_a_failed_upload_leaves_the_older_store(bucket, replacing, monkeypatch):
+    command, stored = replacing
+    older = stored()
+    refusing(monkeypatch, bucket, "put_file", "0/c/0/0")
+    assert "connection was lost" in cli(*command, status=1).err
+    assert stored() == older != tree("new")
+
+
+def test_a_bucket_that_cannot_copy_gets_the_store_twice(bucket, replacing, monkeypatch):
+    command, stored = replacing
+    refusing(monkeypatch, bucket, "cp_file", "")
+    cli(*command)
+    assert stored() == tree("new")
+
+
+def test_a_failed_swap_leaves_the_new_store_beside_and_says_where(bucket, replacing, monkeypatch):
+    command, stored = replacing
+    with monkeypatch.context() as patch:
+        for method in ("cp_file", "put_file"):
+            refusing(patch, bucket, method, "b.zarr/zarr.json")
+        said = cli(*command, status=1).err
+    (aside,) = {name.partition("/")[0] for name in stored()}
+    assert f"/{aside}" in said
+    assert {name.replace(aside, "b.zarr"): data for name, data in stored().items()} == tree("new")
+    type(bucket).clear_instance_cache()
+    cli(*command)
+    assert stored() == tree("new")
