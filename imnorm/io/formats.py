@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 _EVERY_TYPE = "u1 u2 u4 u8 i1 i2 i4 i8 f2 f4 f8"
 _VOLUME_TYPES = "u1 u2 u4 u8 i1 i2 i4 i8 f4 f8"
 _GZIP = b"\x1f\x8b\x08"
+_ANY_SIZE = 2**31
 HEAD_BYTES = 1024  # Enough to hold a NIfTI header, also through gzip.
 
 
@@ -41,6 +42,8 @@ class Format:
     bands: bool = False  # It holds other channel counts than grey's and RGB's.
     keeps_axes: bool = False  # Its writer takes images with all their channels, and `Metadata.axes`.
     palette: bool = False  # It holds only so many colours.
+    profiled: tuple[int, ...] = ()  # It keeps the ICC profile of pictures with so many channels.
+    exif_bytes: int = 0  # It keeps an EXIF block up to this size.
     is_array: bool = False  # It holds any shape, and does not name the axes.
     in_bands: bool = False  # Its writer takes `Bands` for a page's pixels.
     longest_side: int = 2**31 - 1
@@ -127,7 +130,16 @@ class Format:
 
 
 NPY = Format("npy", ".npy", rb"\x93NUMPY", "npy", _EVERY_TYPE, pages=True, is_array=True, in_bands=True)
-PNG = Format("png", ".png .apng", rb"\x89PNG\r\n\x1a\n", "png_read png_write", "u1 u2", alpha=True)
+PNG = Format(
+    "png",
+    ".png .apng",
+    rb"\x89PNG\r\n\x1a\n",
+    "png_read png_write",
+    "u1 u2",
+    alpha=True,
+    profiled=(1, 3),
+    exif_bytes=_ANY_SIZE,
+)
 TIFF = Format(
     "tiff",
     ".tif .tiff .btf .tf8",
@@ -139,6 +151,8 @@ TIFF = Format(
     bands=True,
     in_bands=True,
     keeps_axes=True,
+    profiled=(1, 3),
+    exif_bytes=_ANY_SIZE,
     longest_side=2**32 - 1,
 )
 DICOM = Format(
@@ -197,6 +211,7 @@ OCCASIONAL = (
         "u1 u2 i1 i2",
         alpha=True,
         bands=True,
+        profiled=(1, 3),
     ),
     Format("j2k", ".j2k .j2c", rb"\xff\x4f\xff\x51", "jpeg2000", becomes="jp2"),
     Format(
@@ -221,6 +236,8 @@ FORMATS = (
         rb"\xff\xd8\xff",
         "jpeg_read jpeg_write",
         "u1",
+        profiled=(1, 3),
+        exif_bytes=65527,
         longest_side=65500,
     ),
     TIFF,
@@ -228,7 +245,18 @@ FORMATS = (
     Format(
         "gif", ".gif", rb"GIF8[79]a", "gif", "u1", alpha=True, pages=True, palette=True, longest_side=65535
     ),
-    Format("webp", ".webp", rb"RIFF....WEBP", "webp", "u1", alpha=True, pages=True, longest_side=16383),
+    Format(
+        "webp",
+        ".webp",
+        rb"RIFF....WEBP",
+        "webp",
+        "u1",
+        alpha=True,
+        pages=True,
+        profiled=(3,),
+        exif_bytes=_ANY_SIZE,
+        longest_side=16383,
+    ),
     Format("pnm", ".pnm .pbm .pgm .ppm .pfm", rb"P[1-6Ff][\s#]", "pnm", "u1 u2 f4"),
     Format("npz", ".npz", rb"PK\x03\x04", "npy", is_array=True),
     Format("safetensors", ".safetensors", rb".{8}\{", "npy", is_array=True),

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from imnorm import system
 from imnorm.errors import InputError, UsageError, counted
-from imnorm.io import foreign, formats, storage, stores
+from imnorm.io import foreign, formats, sidecars, storage, stores
 from imnorm.io.formats import ARRAY_SUFFIXES, BY_SUFFIX, FOREIGN_SUFFIXES, sniff, suffix_of
 from imnorm.io.found import Failure, Listing
 from imnorm.io.python_inputs import array_source
@@ -45,6 +45,7 @@ _REPORT_EVERY = 4096
 _TABLE_SUFFIX = ".parquet"
 _ANNOTATION_SUFFIXES = (".txt", ".xml", ".json", ".jsonl", ".csv")
 _OTHERS_KEPT = 64
+_LOOKED_BESIDE = 16  # Of the files that are named or listed, since each look takes several system calls.
 
 
 def find_sources(
@@ -87,6 +88,7 @@ class _Finder:
         self.unread: dict[tuple[str, str], list[str]] = {}  # What was skipped, by its kind and why.
         self.emptied: set[str] = set()  # Top-level folders with files that were left out.
         self.has_columns = False
+        self.named: list[Source] = []  # The first few files whose folder was not listed.
 
     def finish(self) -> Listing:
         listing, selection, reading = self.listing, self.selection, self.reading
@@ -98,6 +100,9 @@ class _Finder:
         if (reading.column or reading.label_column) and not (self.has_columns or listing.failures):
             flag = "--column" if reading.column else "--label-column"
             raise UsageError(f"{flag} goes with a Parquet source, or a CSV given to --files-from; drop it")
+        for source in self.named:
+            if type(source.root) is Root and sidecars.has_world_file(source.location):
+                listing.world_files.setdefault(sidecars.stem_of(source.location), False)
         listing.sources = self.sources
         if self.rows:
             parts: list[Sequence[Source]] = []
@@ -127,6 +132,7 @@ class _Finder:
             name = os.path.basename(location)
             root = Root(location.removesuffix(name))
             self._add_named(Source(root, name, status.st_size, status.st_mtime_ns))
+            self._note_named(since=before)
         else:
             with open(location, "rb") as pipe:
                 self._add_stream(location, os.path.basename(location), pipe.read())
@@ -182,9 +188,17 @@ class _Finder:
                 if isinstance(error, FileNotFoundError) and not row:
                     reason = "no such file; a list has one bare path on each line, or is a CSV with --column"
                 self.listing.failures.append(Failure(address, f"{reason} ({row})" if row else reason))
+        self._note_named(since=before)
         self._open_archives(only_if_none_since=len(self.sources))
         self._open_tables(beside_pictures=len(self.sources) > before)
         self._settle_doubtful(beside_pictures=len(self.sources) > before or len(self.rows) > tables_before)
+
+    def _note_named(self, since: int) -> None:
+        self.named += self.sources[since : since + _LOOKED_BESIDE - len(self.named)]
+
+    def _note_world_file(self, source: Source, is_copied: bool) -> None:
+        if suffix_of(source.name) in sidecars.WORLD_SUFFIXES:
+            self.listing.world_files[sidecars.stem_of(source.location)] = is_copied
 
     def _fail(self, location: str, error: Exception) -> None:
         self.listing.failures.append(Failure(location, storage.cause(error)))
@@ -341,7 +355,7 @@ class _Finder:
             else:
                 self.archives.append(source)
         elif self.selection.is_given and not self._takes(name):
-            pass
+            self._note_world_file(source, is_copied=False)
         elif suffix == _TABLE_SUFFIX:
             self.tables.append(source)
         elif name.endswith(".labels.npy"):
@@ -431,6 +445,7 @@ class _Finder:
     def _pass_over(self, source: Source) -> None:
         """A file that is no image. Unless it is to be copied, a few are kept to tell annotations by."""
         others = self.listing.others
+        self._note_world_file(source, is_copied=self.with_others)
         if self.with_others:
             others.append(source._replace(role="other"))
             return

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import BinaryIO
@@ -37,8 +37,9 @@ _COLOURED_CHANNELS = (
 
 
 class Encoder:
-    def __init__(self, settings: Writing, recipe: Recipe) -> None:
-        self._settings, self._recipe = settings, recipe
+    def __init__(self, settings: Writing, recipe: Recipe, world_files: Mapping[str, bool]) -> None:
+        """`world_files` are those of the `Listing`."""
+        self._settings, self._recipe, self._world_files = settings, recipe, world_files
         self._encoding = Encoding(settings.quality, settings.compression)
 
     def files(self, opened: Input, blocks: Iterator[Block]) -> Files:
@@ -67,6 +68,11 @@ class Encoder:
             from imnorm.engine.writing import scenes
 
             opened.declare(scenes.notices(opened, self._recipe, self._settings, kind[0].channels))
+        if self._world_files or opened.is_on_map or _may_lose(opened.format, format, metadata):
+            from imnorm.engine.writing import losses
+
+            opened.declare(losses.of_metadata(opened, metadata, kind[0].channels))
+            opened.declare(losses.of_world_file(opened, self._world_files, self._recipe, self._settings))
         if count == 1 or format.pages:
             yield None, lambda file: format.write(file, pages, count, metadata, self._encoding)
         else:
@@ -105,6 +111,13 @@ class Encoder:
 
 
 _NO_METADATA = Metadata()
+
+
+def _may_lose(source: Format, output: Format, metadata: Metadata) -> bool:
+    """A quick no for the usual jobs: a PNG holds all that a JPEG or another PNG has."""
+    if source.name in ("jpeg", "png") and (output is source or output.name == "png"):
+        return False
+    return metadata is not _NO_METADATA
 
 
 def _with_other_channels(metadata: Metadata, opened: Input, channels: int) -> Metadata:

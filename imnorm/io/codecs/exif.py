@@ -38,6 +38,24 @@ def main_tags(block: bytes) -> dict[int, Tag]:
         return {}
 
 
+def tells_of_making(block: bytes) -> bool:
+    """Whether it says more than the orientation, size and resolution."""
+    return _has_any(block, (*_MAKE_MODEL_DATE_ARTIST_COPYRIGHT, _CAMERA, _GPS))
+
+
+def tells_of_camera(block: bytes) -> bool:
+    """Whether it says more than the date, artist and copyright besides."""
+    return _has_any(block, (*_MAKE_MODEL_DATE_ARTIST_COPYRIGHT[:2], _CAMERA, _GPS))
+
+
+def _has_any(block: bytes, codes: tuple[int, ...]) -> bool:
+    try:
+        reader = Directories.within(block)
+        return not reader.entries(reader.first)[0].keys().isdisjoint(codes)
+    except _MALFORMED:
+        return False
+
+
 def refreshed(block: bytes, *, resized: bool) -> bytes:
     """The block for the upright, processed image: no rotation, no old thumbnail and no wrong size.
 

@@ -16,6 +16,7 @@ _START = b"\xff\x0a"
 _HEADER_BYTES = 2048
 _RATIOS = {1: (1, 1), 2: (12, 10), 3: (4, 3), 4: (3, 2), 5: (16, 9), 6: (5, 4), 7: (2, 1)}
 _ALPHA, _GREY, _LINEAR, _SRGB = 0, 1, 8, 13
+_USUAL = 1  # The white point and the primaries of sRGB.
 # A number is coded in one of four ways, each an offset and a count of bits.
 Ways = tuple[tuple[int, int], ...]
 _ENUM = ((0, 0), (1, 0), (2, 4), (18, 6))
@@ -30,10 +31,10 @@ _NAME_BYTES = ((0, 0), (0, 4), (16, 5), (48, 10))
 
 
 class _Header:
-    """The codestream's fields, up to its colour space."""
+    """The codestream's fields, up to its colours' curve."""
 
     orientation, bits, is_float, alpha, channels = 1, 8, False, False, 3
-    has_colour_fields = False
+    curve: int | None = _SRGB  # None if a profile, or any other field than this, departs from sRGB.
 
     def __init__(self, stream: bytes) -> None:
         self._head, self.at = int.from_bytes(stream[:_HEADER_BYTES], "little"), 8 * len(_START)
@@ -50,7 +51,13 @@ class _Header:
         if not self.take(1):
             has_profile = self.take(1)
             self.channels = 1 if self.number(_ENUM) == _GREY else 3
-            self.has_colour_fields = not has_profile
+            self.curve = None if has_profile else self._curve()
+
+    def _curve(self) -> int | None:
+        if self.number(_ENUM) != _USUAL or (self.channels == 3 and self.number(_ENUM) != _USUAL):
+            return None
+        is_power = self.take(1)
+        return None if is_power else self.number(_ENUM)
 
     def take(self, count: int) -> int:
         self.at += count
@@ -111,7 +118,7 @@ class Reader(ImageFile):
         else:
             dtype = "u1" if header.bits <= 8 else "u2"
             self.bits = header.bits if header.bits % 8 else None
-        self._data, self._orientation = data, header.orientation
+        self._data, self._orientation, self._curve = data, header.orientation, header.curve
         stored = (header.height, header.width, header.channels)
         self.describe(1, stored, dtype, header.alpha, header.orientation)
 
@@ -120,7 +127,12 @@ class Reader(ImageFile):
         return page_from(decoded, alpha=self.has_alpha, bits=self.bits, orientation=self._orientation)
 
     def _metadata(self) -> Metadata:
-        return Metadata()
+        """imagecodecs gives neither, and labels many a file as linear light that is not."""
+        in_boxes = () if self._data.startswith(_START) else boxes(self._data)
+        kinds = {body[:4] if kind == b"brob" else kind for kind, body in in_boxes}  # Those are compressed.
+        return Metadata(
+            has_unread_colours=self._curve not in (_SRGB, _LINEAR), has_unread_exif=b"Exif" in kinds
+        )
 
 
 def _codestream(data: bytes) -> bytes:
@@ -151,12 +163,7 @@ def _labelled_srgb(data: bytes) -> bytes:
     """imagecodecs labels 16-bit values as linear light, which viewers would show washed out."""
     stream = _codestream(data)
     header = _Header(stream)
-    if not header.has_colour_fields:
-        return data
-    header.number(_ENUM)  # The white point.
-    if header.channels == 3:
-        header.number(_ENUM)  # The primaries.
-    if header.take(1) or header.number(_ENUM) != _LINEAR:
+    if header.curve != _LINEAR:
         return data
     head = stream[: (header.at + 7) // 8]
     # Both curves are coded in the last four bits that were read.

@@ -44,6 +44,10 @@ class Metadata:
     icc: bytes = b""
     exif: bytes = b""  # From its byte-order mark on.
     png_colour: tuple[tuple[bytes, bytes], ...] = ()  # Chunks that stand in for a profile.
+    has_unread_colours: bool = (
+        False  # The source declares other colours than sRGB's, in a way that is not read.
+    )
+    has_unread_exif: bool = False
     geotiff: tuple[Tag, ...] = ()
     geojp2: bytes = b""  # The boxes that put a JPEG 2000 file on the map.
     nifti: bytes = b""  # The header.
@@ -69,7 +73,7 @@ class Metadata:
         """What is still true once the geometry or the meaning of the channels has changed."""
         result = self if nodata is self.nodata else replace(self, nodata=nodata)
         if recoloured:
-            result = replace(result, icc=b"", png_colour=(), tables=())
+            result = replace(result, icc=b"", png_colour=(), has_unread_colours=False, tables=())
         if resized:
             result = replace(
                 result,
@@ -107,7 +111,7 @@ class Metadata:
 
     def of_samples(self, picked: tuple[int, ...]) -> Metadata:
         """For only those of the channels that lie within a page."""
-        return replace(self, icc=b"", png_colour=())
+        return replace(self, icc=b"", png_colour=(), has_unread_colours=False)
 
     def stripped(self) -> Metadata:
         """Only what decides how the pixels are stored and played."""
