@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import io
 import math
 import os
@@ -122,14 +121,8 @@ class Reader(ImageFile):
     def read(self, region: Region) -> Page:
         rows, columns = (*region[1:], slice(None), slice(None))[:2]
         window = Window.from_slices(rows.indices(self.shape[1])[:2], columns.indices(self.shape[2])[:2])
-        try:
-            with self._dataset() as dataset:
-                pixels, alpha = self._window(dataset, window)
-                missing = self._missing(dataset, window)
-        except Exception as error:
-            raise unreadable(self.format, error) from None
-        pixels, alpha = self.with_alpha_used(Page(pixels, alpha), missing)
-        return Page(pixels[None][(slice(None),) * 3 + region[3:]], None if alpha is None else alpha[None])
+        pixels, alpha = self._finished(window)
+        return Page(pixels[(slice(None),) * 3 + region[3:]], alpha)
 
     def band_rows(self) -> int:
         return 0 if self._takes_plain else self._block_rows
@@ -138,21 +131,24 @@ class Reader(ImageFile):
         """Where GDAL would give the same, the plain reader decodes the tiles, which it does in parallel."""
         plain = self._plain
         is_same = (plain.shape, plain.has_alpha) == (self.shape, self.has_alpha) and not self._rounds_nodata
-        if not (is_same and self._scene.compression in _EXACT and self._plain_rows):
+        if not (is_same and self._scene.compression in _EXACT and plain.band_rows()):
             return self.read(region)
         pixels, alpha = plain.read_band(region)
-        window = Window.from_slices(region[1], (0, self.shape[2]))
-        try:
-            with self._dataset() as dataset:
-                missing = self._missing(dataset, window)
-        except Exception as error:
-            raise unreadable(self.format, error) from None
-        pixels, alpha = self.with_alpha_used(Page(pixels[0], None if alpha is None else alpha[0]), missing)
-        return Page(pixels[None], None if alpha is None else alpha[None])
+        decoded = Page(pixels[0], None if alpha is None else alpha[0])
+        return self._finished(Window.from_slices(region[1], (0, self.shape[2])), decoded)
 
-    @functools.cached_property
-    def _plain_rows(self) -> int:
-        return self._plain.band_rows()
+    def _finished(self, window: Any, decoded: Page | None = None) -> Page:
+        """A window as `read` gives it. GDAL is opened only for what is not `decoded` already."""
+        missing = None
+        if decoded is None or self._has_mask_band or self._stored_nodata is not None:
+            try:
+                with self._dataset() as dataset:
+                    decoded = decoded or self._window(dataset, window)
+                    missing = self._missing(dataset, window)
+            except Exception as error:
+                raise unreadable(self.format, error) from None
+        pixels, alpha = self.with_alpha_used(decoded, missing)
+        return Page(pixels[None], None if alpha is None else alpha[None])
 
     def _read(self, index: int) -> Page:
         with self._dataset() as dataset:

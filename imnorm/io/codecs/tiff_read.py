@@ -150,6 +150,10 @@ class Reader(ImageFile):
             return self._values(page, samples.reshape(height, width, -1))
 
     def band_rows(self) -> int:
+        return self._band_rows
+
+    @functools.cached_property
+    def _band_rows(self) -> int:
         from imnorm.io.codecs.tiff_bands import rows_together
 
         try:
