@@ -22,6 +22,7 @@ from imnorm.engine.reading.slabs import Slabs
 from imnorm.engine.recipe import Recipe
 from imnorm.engine.rendering import VIEWING_NOTICE, Rendering
 from imnorm.errors import InputError
+from imnorm.io import stores
 from imnorm.io.bands import Bands
 from imnorm.kernels import machine, pool
 from imnorm.steps.banded import banding_of
@@ -34,7 +35,6 @@ if TYPE_CHECKING:
 
 _BAND_BYTES = 48 << 20
 _COPIES_TO_ENCODE = 4
-_STORE_ROWS = 512
 _LIBRARY_BYTES = 64 << 20  # GDAL or zarr, with its buffers.
 _OUTSIDE_THE_ROOM_MIB = 128
 
@@ -276,7 +276,7 @@ class Scene:
         if not rendering or rendering.format.is_array or not (opened.is_scene or rendering.format.is_store):
             return 0
         plan = self._recipe.plan(opened.spec, 0, stop, rendering)
-        rows = _STORE_ROWS if rendering.format.is_store else opened.band_rows()
+        rows = stores.CHUNK_SIDE if rendering.format.is_store else opened.band_rows()
         tiles = with_height(plan.result, min(rows, plan.result.shape[0]))
         return tiles.size * (plan.dtype.itemsize + opened.is_masked)
 

@@ -10,6 +10,7 @@ import numpy as np
 from imnorm.engine.blocks import Note
 from imnorm.errors import InputError
 from imnorm.io.formats import NPY, Format
+from imnorm.io.reader import is_level
 from imnorm.kernels.jit import Array
 from imnorm.steps import maps, measures
 from imnorm.steps.batch import (
@@ -152,10 +153,7 @@ class Rendering(NamedTuple):
         return terms, bounds
 
     def has_value_for_gaps(self, dtype: DType) -> bool:
-        if dtype.kind == "f":
-            return True
-        limits, nodata = Scale.of(dtype), self.nodata
-        return nodata is not None and float(nodata).is_integer() and limits.bottom <= nodata <= limits.top
+        return dtype.kind == "f" or is_level(self.nodata, dtype)
 
     def _rounded(self, exact: Array, dtype: DType, bottom: float, top: float) -> Array:
         """The nearest levels, but a missing value takes the no-data level and no other value does."""

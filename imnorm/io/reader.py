@@ -25,6 +25,12 @@ class Page(NamedTuple):
     alpha: Array | None  # Of the same type and shape, but without the channel axis.
 
 
+def is_level(value: float | None, dtype: np.dtype[Any]) -> bool:
+    """Whether an integer type has this value, as it must have one that marks no data."""
+    limits = np.iinfo(dtype)
+    return value is not None and float(value).is_integer() and limits.min <= value <= limits.max
+
+
 class Reader(ABC):
     """Any number of threads may read at once."""
 

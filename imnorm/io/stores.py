@@ -12,6 +12,7 @@ from typing import Any
 from imnorm.io import storage
 
 SUFFIX = ".zarr"
+CHUNK_SIDE = 512  # In those that are written. Bands that start at its multiples are encoded once.
 MARKERS = ("zarr.json", ".zgroup", ".zarray", ".zattrs")  # Without these, no reader opens a store.
 _OME_KEYS = ("ome", "multiscales", "plate", "well", "bioformats2raw.layout")
 _FOLDER_END = re.compile(r"\.zarr(?=[/\\])", re.IGNORECASE)

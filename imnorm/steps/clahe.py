@@ -142,7 +142,7 @@ class Clahe(Step[Options]):
                     for plane, own in zip(x, present, strict=True)
                 ]
             )
-        limit = max(1, int(min(self.options.clip * area / levels, area))) if self.options.clip > 0 else area
+        limit = clahe_gaps.clip_limit(self.options.clip, area, levels)
         held = max(_TABLE_BYTES // (across * levels * x.itemsize), 2)  # Rows of tiles.
         planes, out = max(held // down, 1), np.empty_like(x)
         tables = np.empty((min(planes, count), min(held, down), across, levels), x.dtype)

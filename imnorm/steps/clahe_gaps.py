@@ -61,10 +61,14 @@ def _map(values: Array, levels: int, clip: float) -> Array:
     return np.rint(cumulative(np.bincount(values, minlength=levels), clip) * ((levels - 1) / values.size))
 
 
+def clip_limit(clip: float, area: int, levels: int) -> int:
+    """The most pixels that one level of a tile counts for."""
+    return max(1, int(min(clip * area / levels, area))) if clip > 0 else area
+
+
 def cumulative(histogram: Array, clip: float) -> Array:
     levels, area = len(histogram), int(histogram.sum())
-    limit = max(1, int(min(clip * area / levels, area))) if clip > 0 else area
-    counts = np.minimum(histogram, limit)
+    counts = np.minimum(histogram, clip_limit(clip, area, levels))
     share, rest = divmod(area - int(counts.sum()), levels)
     if rest:
         counts[:: levels // rest][:rest] += 1

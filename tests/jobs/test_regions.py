@@ -174,8 +174,7 @@ def test_a_geotiff_keeps_its_place_and_its_gaps(bands_read, recipe, missing):
 @pytest.mark.parametrize("recipe", ["minmax --percentile 2 98", "minmax --scope stack | resize 140x250"])
 def test_an_ome_zarr(bands_read, recipe, monkeypatch):
     zarr = pytest.importorskip("zarr")
-    monkeypatch.setattr("imnorm.io.codecs.zarr_write.CHUNK_SIDE", 64)
-    monkeypatch.setattr(regions, "_STORE_ROWS", 64)
+    monkeypatch.setattr("imnorm.io.stores.CHUNK_SIDE", 64)
     cli("resize", "150x403", save("in.tif", scene()), "-o", "in.zarr")
     cli("run", recipe, "in.zarr", "-o", "whole.zarr")
     cli("run", recipe, "in.zarr", "-o", "out.zarr", *TIGHT)

@@ -29,10 +29,8 @@ class Within(Check):
             wrong = ~self._allows(batch.values)
             if batch.mask is not None:
                 wrong &= np.expand_dims(batch.mask, 1 if batch.spec.planar else -1)
-            if opened.nodata is not None:
-                wrong &= ~_no_data(own, opened.nodata)
-            if opened.is_masked:
-                wrong &= ~_masked(own)
+            if opened.nodata is not None or opened.is_masked:
+                wrong &= ~_declared_missing(own)
             if wrong.any():
                 found.add(opened.source.location, self._offence(own, np.flatnonzero(wrong)))
         return found
@@ -65,22 +63,15 @@ class Within(Check):
         return Verdict(not files, text if files else f"every value is {wanted}", files, {})
 
 
-def _no_data(block: Block, nodata: float) -> Array:
-    """No-data values have become NaN. Only the file can tell them from a true NaN."""
-    missing = np.isnan(block.batch.values)
-    if math.isnan(nodata) or block.batch.spec.source.dtype.kind != "f" or not missing.any():
+def _declared_missing(block: Block) -> Array:
+    """No-data values and masked pixels have become NaN. Only the file can tell them from a true NaN."""
+    (opened,), missing = block.inputs, np.isnan(block.batch.values)
+    is_nan_nodata = opened.nodata is not None and math.isnan(opened.nodata)
+    if is_nan_nodata or block.batch.spec.source.dtype.kind != "f" or not missing.any():
         return missing
-    stored = block.inputs[0].read_stored(range(block.first, block.first + block.samples)).pixels
-    return missing & ~np.isnan(np.asarray(stored)).reshape(missing.shape)
-
-
-def _masked(block: Block) -> Array:
-    """The same for the pixels that a mask band or alpha hides."""
-    missing = np.isnan(block.batch.values)
-    if block.batch.spec.source.dtype.kind != "f" or not missing.any():
-        return missing
-    stored = block.inputs[0].read_stored(range(block.first, block.first + block.samples)).pixels
-    return np.ma.getmaskarray(stored).reshape(missing.shape)
+    stored = opened.read_stored(range(block.first, block.first + block.samples)).pixels
+    is_true_nan = np.isnan(np.ma.filled(stored, 0)).reshape(missing.shape)
+    return missing & ~is_true_nan
 
 
 def _index(block: Block, place: int) -> list[int]:

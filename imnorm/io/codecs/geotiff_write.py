@@ -27,7 +27,7 @@ from imnorm.io.codecs import gdal
 from imnorm.io.codecs.geotiff import Band, Scene, SceneMetadata
 from imnorm.io.codecs.image import Encoding, interleave
 from imnorm.io.codecs.raw_tiles import RawTiles
-from imnorm.io.reader import Page
+from imnorm.io.reader import Page, is_level
 
 _LOSSLESS = ("LZW", "DEFLATE", "ZSTD", "LZMA", "PACKBITS", "LERC", "LERC_DEFLATE", "LERC_ZSTD")
 _PREDICTING = ("LZW", "DEFLATE", "ZSTD", "LZMA")
@@ -51,7 +51,7 @@ class Writer:
         nodata = metadata.nodata
         if dtype.kind == "f" and (self._scene.is_masked or self._scene.unpadded):
             nodata = np.nan  # GDAL takes no float alpha for a mask.
-        elif dtype.kind != "f" and not _is_level(nodata, dtype):
+        elif dtype.kind != "f" and not is_level(nodata, dtype):
             nodata = None
         self._nodata = nodata
         is_unmarked = (
@@ -247,11 +247,6 @@ def _place(scene: Scene) -> dict[str, Any]:
 def _tag(dataset: Any, band: int, tags: Any) -> None:
     # rasterio takes tags as keywords, beside two of its own. GDAL ignores the case of a tag's name.
     dataset.update_tags(band, **{key.upper() if key in ("ns", "bidx") else key: tags[key] for key in tags})
-
-
-def _is_level(value: float | None, dtype: np.dtype[Any]) -> bool:
-    limits = np.iinfo(dtype)
-    return value is not None and float(value).is_integer() and limits.min <= value <= limits.max
 
 
 def _check_whole(path: str) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 from imnorm.errors import InputError
 from imnorm.io.codecs.axes import Axes, Channel, Quantity
 from imnorm.io.codecs.metadata import Metadata
+from imnorm.io.codecs.unit_names import name_of, symbol_of
 
 Attributes = dict[str, Any]
 
@@ -18,24 +19,6 @@ ORDER = "tcdhw"
 NAMES = dict(zip(ORDER, "tczyx", strict=True))
 _TYPES = {"t": "time", "c": "channel", "d": "space", "h": "space", "w": "space"}
 _COLOURS = (0xFF0000, 0x00FF00, 0x0000FF, 0x00FFFF, 0xFF00FF, 0xFFFF00)
-_SPELLINGS = {
-    "angstrom": "Å",
-    "nanometer": "nm",
-    "micrometer": "µm μm um micron microns",
-    "millimeter": "mm",
-    "centimeter": "cm",
-    "meter": "m",
-    "kilometer": "km",
-    "inch": "in",
-    "nanosecond": "ns",
-    "microsecond": "µs μs us",
-    "millisecond": "ms msec",
-    "second": "s sec",
-    "minute": "min",
-    "hour": "h hr",
-    "day": "d",
-}
-_UNITS = {short: unit for unit, spellings in _SPELLINGS.items() for short in spellings.split()}
 _METRES = {"angstrom": 1e-10, "nanometer": 1e-9, "micrometer": 1e-6, "millimeter": 1e-3, "centimeter": 1e-2}
 _METRES |= {"meter": 1.0, "kilometer": 1e3, "inch": 0.0254}
 _SECONDS = {"nanosecond": 1e-9, "microsecond": 1e-6, "millisecond": 1e-3, "second": 1.0, "minute": 60.0}
@@ -101,7 +84,7 @@ def axes_of(image: Attributes, shape: Sequence[int]) -> Axes:
     for letter, axis, step, first in zip(letters, multiscale["axes"], scale, start, strict=True):
         unit = str(axis.get("unit") or "")
         if letter != "c" and (unit or step != 1 or first):
-            unit = _SPELLINGS[unit].split()[0] if unit in _SPELLINGS else unit
+            unit = symbol_of(unit)
             spacing[letter], origin[letter] = Quantity(step, unit), Quantity(first, unit)
     sizes = dict(zip(letters[:-2], shape[:-2], strict=True))
     channels = tuple(map(_channel, (image.get("omero") or {}).get("channels") or ()))
@@ -121,7 +104,7 @@ def multiscale(axes: Axes, letters: str, place: Place, levels: int) -> Attribute
         first = axes.origin.get(letter, Quantity(0.0, unit))
         unit = unit if letter in axes.spacing else first.unit
         described.append({"name": NAMES[letter], "type": _TYPES[letter]})
-        if unit := _UNITS.get(unit, unit):
+        if unit := name_of(unit):
             described[-1]["unit"] = unit
         scale.append(float(step))
         start.append(_in_unit(first, unit) + place.shift.get(letter, 0.0))
@@ -138,7 +121,7 @@ def multiscale(axes: Axes, letters: str, place: Place, levels: int) -> Attribute
 
 def _in_unit(quantity: Quantity, unit: str) -> float:
     """An OME-TIFF may give positions in another unit than sizes."""
-    own = _UNITS.get(quantity.unit, quantity.unit)
+    own = name_of(quantity.unit)
     if own == unit:
         return float(quantity.value)
     for sizes in (_METRES, _SECONDS):

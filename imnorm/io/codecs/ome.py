@@ -13,17 +13,12 @@ import numpy as np
 
 from imnorm.io.codecs.axes import Axes, Channel, Quantity
 from imnorm.io.codecs.tiff_dialects import ASSOCIATED_NAME
+from imnorm.io.codecs.unit_names import symbol_of
 
 _NAMESPACE = "http://www.openmicroscopy.org/Schemas/OME/2016-06"
 _LETTERS = {"t": "T", "d": "Z", "c": "C"}
 _SPACINGS = {"w": "PhysicalSizeX", "h": "PhysicalSizeY", "d": "PhysicalSizeZ", "t": "TimeIncrement"}
 _TYPES = {"float32": "float", "float64": "double"}
-_UNITS = {
-    **dict.fromkeys(["um", "μm", "micron", "microns", "micrometer"], "µm"),
-    **{"nanometer": "nm", "millimeter": "mm", "centimeter": "cm", "meter": "m", "angstrom": "Å"},
-    **{"inch": "in", "sec": "s", "second": "s", "millisecond": "ms", "microsecond": "µs"},
-    **{"minute": "min", "hour": "h"},
-}
 
 
 class Plane(NamedTuple):
@@ -228,7 +223,7 @@ def _skeleton(axes: Axes) -> Element:
             if unit:  # OME would take a bare number for micrometres.
                 pixels.attrib |= {
                     _SPACINGS[axis]: repr(value),
-                    f"{_SPACINGS[axis]}Unit": _UNITS.get(unit, unit),
+                    f"{_SPACINGS[axis]}Unit": symbol_of(unit),
                 }
         for number, (name, colour) in enumerate(axes.channels or [Channel()] * axes.size("c")):
             channel = SubElement(pixels, "Channel", ID=f"Channel:{position}:{number}")

@@ -15,6 +15,7 @@ import numpy as np
 import zarr
 
 from imnorm.errors import InputError
+from imnorm.io import stores
 from imnorm.io.bands import bands_of
 from imnorm.io.codecs import ngff
 from imnorm.io.codecs.axes import Axes
@@ -23,7 +24,6 @@ from imnorm.io.codecs.metadata import Metadata
 from imnorm.io.reader import Array, Page
 from imnorm.io.staged_stores import StoreFolder
 
-CHUNK_SIDE = 512  # Bands that start at its multiples are encoded once.
 _SMALLEST_SIDE = 256  # The pyramid ends where a level fits in this.
 _BLOSC = {"fast": {"cname": "lz4", "clevel": 5}, "small": {"cname": "zstd", "clevel": 7}}
 
@@ -118,7 +118,7 @@ class Store:
             str(level),
             shape=(*leading, height, width),
             dtype=self._dtype,
-            chunks=(*[1] * len(leading), min(height, CHUNK_SIDE), min(width, CHUNK_SIDE)),
+            chunks=(*[1] * len(leading), min(height, stores.CHUNK_SIDE), min(width, stores.CHUNK_SIDE)),
             fill_value=0,
             **options,
         )
@@ -126,7 +126,7 @@ class Store:
     def _halve(self, larger: Any, place: ngff.Place, level: int) -> Any:
         *leading, height, width = larger.shape
         smaller = self._level(place, level, (height + 1) // 2, (width + 1) // 2)
-        rows, columns = 2 * CHUNK_SIDE, 4 * CHUNK_SIDE
+        rows, columns = 2 * stores.CHUNK_SIDE, 4 * stores.CHUNK_SIDE
         for *plane, top, left in itertools.product(
             *map(range, leading), range(0, height, rows), range(0, width, columns)
         ):
@@ -154,7 +154,7 @@ def write(file: BinaryIO, pages: Iterable[Page], count: int, metadata: Metadata,
         if kind != first:
             raise InputError("its pages differ in size or type, which OME-Zarr's cannot; use --format tiff")
         top = 0
-        for band in bands_of(page, CHUNK_SIDE):
+        for band in bands_of(page, stores.CHUNK_SIDE):
             store.put(number, band.pixels, top)
             top += len(band.pixels)
     store.finish()
