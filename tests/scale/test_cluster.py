@@ -115,3 +115,20 @@ def test_a_missing_extra_gives_the_install_line(module, words, extra, monkeypatc
     save_all("in", noise((1, 5, 5)))
     monkeypatch.setitem(sys.modules, module, None)
     assert f'pip install ".[{extra}]"' in cli("stats", *words.split(), status=2).err
+
+
+@pytest.mark.parametrize("is_cut_short", [False, True])
+def test_tasks_are_cancelled_only_if_a_pass_is_cut_short(cluster, on, monkeypatch, is_cut_short):
+    """After a worker's death, cancelling can cost the connection that the next pass needs."""
+    cancelled, cancel = [], type(cluster).cancel
+
+    def watched(client, futures, **settings):
+        cancelled.append(futures)
+        return cancel(client, futures, **settings)
+
+    monkeypatch.setattr(type(cluster), "cancel", watched)
+    save_all("in", noise((4, 5, 5, 3)))
+    if is_cut_short:
+        Path("in/0002.png").write_bytes(b"junk")
+    cli("zscore", "in", "-o", "out.npy", "--on-error", "stop", *on, status=int(is_cut_short))
+    assert len(cancelled) == is_cut_short
