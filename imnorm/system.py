@@ -9,6 +9,7 @@ import contextlib
 import os
 import re
 import signal
+import stat
 import sys
 import threading
 import time
@@ -27,6 +28,20 @@ ENDING_SIGNALS: list[int] = [
 # What Windows forbids in a name, or would drop from its end. The device names hold before any suffix too.
 _FORBIDDEN = r'[\x00-\x1f<>:"\\|?*]|[. ](?=/|\Z)'
 _DEVICE = r"(?i)(?<![^/])(?=(?:CON|PRN|AUX|NUL|CONIN\$|CONOUT\$|(?:COM|LPT)[0-9¹²³]) *(?:[./]|\Z))"
+_JUNCTION = 0xA0000003  # IO_REPARSE_TAG_MOUNT_POINT
+
+_REMOVER = """
+import contextlib, os, shutil, sys, time
+sys.stdin.read()
+for seconds in (0, 0.1, 1, 5):
+    time.sleep(seconds)
+    for path in sys.argv[1:]:
+        shutil.rmtree(path, ignore_errors=True)
+        with contextlib.suppress(OSError):
+            os.unlink(path)
+    if not any(map(os.path.lexists, sys.argv[1:])):
+        break
+"""
 
 
 def slashes(path: str) -> str:
@@ -62,6 +77,51 @@ def legal_name(name: str) -> str:
         return name
     name = re.sub(_FORBIDDEN, lambda found: f"%{ord(found[0]):02X}", name)
     return re.sub(_DEVICE, "_", name)
+
+
+def words_of(text: str) -> list[str]:
+    """Split as a shell does. On Windows a backslash is part of a path, and escapes nothing."""
+    import shlex
+
+    words = shlex.shlex(text, posix=True)
+    words.whitespace_split, words.commenters, words.escape = True, "", escape()
+    return list(words)
+
+
+def escape() -> str:
+    return "" if WINDOWS else "\\"
+
+
+def is_link(path: str) -> bool:
+    try:
+        return is_link_status(os.lstat(path))
+    except (OSError, ValueError):
+        return False
+
+
+def is_link_status(status: os.stat_result) -> bool:
+    """A junction leads elsewhere as a symbolic link does, though Python calls it a folder."""
+    return stat.S_ISLNK(status.st_mode) or getattr(status, "st_reparse_tag", 0) == _JUNCTION
+
+
+def identity(path: str, status: os.stat_result) -> object:
+    """What two names of one file share. Some network and cloud drives give every file the number 0."""
+    return status.st_dev, status.st_ino or os.path.normcase(os.path.realpath(path))
+
+
+def remove_after_exit(paths: Iterable[str]) -> None:
+    """Windows removes nothing that a library still has open, so a process that outlives this one does it."""
+    if WINDOWS and (left := list(filter(os.path.lexists, paths))):
+        import subprocess
+
+        ending, _ = os.pipe()  # The other end closes with this process.
+        subprocess.Popen(
+            [sys.executable, "-I", "-S", "-c", _REMOVER, *left],
+            stdin=ending,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),  # Deaf to a second Ctrl-C.
+        )
 
 
 def physical_memory() -> int:

@@ -7,6 +7,7 @@ import shlex
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
+from imnorm import system
 from imnorm.api.declarations import FUNCTIONS, expanded, options_of, usual_options
 from imnorm.errors import UsageError
 from imnorm.io import storage
@@ -16,10 +17,12 @@ if TYPE_CHECKING:
 
 MOST_STEPS = 100
 _QUOTED_OR_PIPE = re.compile(r"""'[^']*'|"(?:\\.|[^"\\])*"|\\.|\|""", re.DOTALL)
+_QUOTED_OR_PIPE_WITHOUT_ESCAPES = re.compile(r"""'[^']*'|"[^"]*"|\|""")
 
 
 def parse(recipe: str) -> list[Step]:
-    pipes = [found.start() for found in _QUOTED_OR_PIPE.finditer(recipe) if found.group() == "|"]
+    pattern = _QUOTED_OR_PIPE if system.escape() else _QUOTED_OR_PIPE_WITHOUT_ESCAPES
+    pipes = [found.start() for found in pattern.finditer(recipe) if found.group() == "|"]
     bounds = zip([-1, *pipes], [*pipes, len(recipe)], strict=True)
     steps = [step for start, stop in bounds for step in _parse_word(recipe[start + 1 : stop])]
     if len(steps) > MOST_STEPS:
@@ -45,7 +48,7 @@ def spelled(step: Step, briefly: bool = False) -> str:
 
 def _parse_word(text: str) -> list[Step]:
     try:
-        words = shlex.split(text.replace("\\\n", ""))
+        words = system.words_of(text.replace("\\\n", ""))
     except ValueError as error:
         raise UsageError(f"the recipe cannot be read at '{text.strip()}': {str(error).lower()}") from error
     if not words:

@@ -84,7 +84,7 @@ class Destination:
             return 1
         except OSError as error:
             raise UsageError(f"{path}: {storage.cause(error)}") from error
-        if stat.S_ISLNK(status.st_mode):
+        if system.is_link_status(status):
             self.links[path] = None
         elif not (stat.S_ISREG(status.st_mode) or (stores.has_suffix(name) and stores.is_store(path))):
             kind = "a folder" if stat.S_ISDIR(status.st_mode) else "a pipe or a device"
@@ -145,9 +145,9 @@ class Destination:
         if folder and not self._holds(above, base):
             return set()
         path = self.prefix + folder
-        if folder and os.path.islink(path) and os.path.isdir(path):
-            top = os.path.realpath(self.prefix)
-            if os.path.commonpath([top, os.path.realpath(path)]) != top:
+        if folder and system.is_link(path) and os.path.isdir(path):
+            top, target = (os.path.join(os.path.realpath(each), "") for each in (self.prefix, path))
+            if not target.startswith(top):  # `commonpath` would raise for another drive.
                 raise UsageError(
                     f"{path} is a link that leads out of the output folder; remove it or choose another -o"
                 )

@@ -127,7 +127,7 @@ class _Finder:
         elif stores.is_store(location):
             self._add_named_store(location)
         elif stat.S_ISDIR((status := os.stat(location)).st_mode):
-            self._walk(Root(location.removesuffix("/") + "/"), (status.st_dev, status.st_ino))
+            self._walk(Root(location.removesuffix("/") + "/"), system.identity(location, status))
         elif stat.S_ISREG(status.st_mode):
             name = os.path.basename(location)
             root = Root(location.removesuffix(name))
@@ -293,7 +293,7 @@ class _Finder:
         if folder and slash and not folder.startswith(".") and folder not in _NOT_CLASSES:
             self.listing.classes.add(folder)
 
-    def _walk(self, root: Root, top: tuple[int, int]) -> None:
+    def _walk(self, root: Root, top: object) -> None:
         """Depth first, without recursion. A link to a folder that is being walked is a loop."""
         walking = {top: self._names_in(root, "")}
         while walking:
@@ -325,7 +325,7 @@ class _Finder:
             elif not name.startswith(".imnorm-"):
                 self.listing.skipped += 1
 
-    def _visit(self, root: Root, name: str) -> tuple[int, int] | None:
+    def _visit(self, root: Root, name: str) -> object | None:
         """Consider a file, or give a folder's identity."""
         try:
             status = os.stat(root.prefix + name)
@@ -336,7 +336,7 @@ class _Finder:
                 self._fail(root.prefix + name, error)
             return None
         if stat.S_ISDIR(status.st_mode):
-            return status.st_dev, status.st_ino
+            return system.identity(root.prefix + name, status)
         if stat.S_ISREG(status.st_mode):
             self._consider(Source(root, name, status.st_size, status.st_mtime_ns))
         else:

@@ -170,7 +170,9 @@ def abandon() -> None:
     """Remove every unfinished file and start no more. For a process about to exit."""
     global _abandoned
     _abandoned = True
-    remove(list(_unfinished))
+    paths = list(_unfinished)
+    remove(paths)
+    system.remove_after_exit([*paths, *map(_aside, paths)])
 
 
 def forget_unfinished() -> None:
@@ -191,15 +193,20 @@ def sweep(location: str) -> None:
 def remove(paths: Iterable[str]) -> None:
     for path in paths:
         with contextlib.suppress(OSError):
-            if os.path.isdir(path) and not os.path.islink(path):  # An unfinished store.
+            if os.path.isdir(path) and not system.is_link(path):  # An unfinished store.
                 import shutil
 
-                aside = path.removesuffix(".tmp") + "-gone.tmp"  # Where no thread adds to it any more.
+                aside = _aside(path)
                 system.replace(path, aside)
                 for _ in range(3):  # A write that had begun may still arrive.
                     shutil.rmtree(aside, ignore_errors=True)
             else:
                 os.unlink(path)
+
+
+def _aside(path: str) -> str:
+    """Where no thread adds to an unfinished store any more."""
+    return path.removesuffix(".tmp") + "-gone.tmp"
 
 
 def make_folders(folder: str) -> None:
@@ -282,7 +289,7 @@ def with_stores_around(inputs: Iterable[str | None]) -> Iterator[str]:
     for location in filter(None, inputs):
         yield location
         folder = location.rpartition("/")[0]
-        if folder != last or os.path.islink(location):
+        if folder != last or system.is_link(location):
             yield from stores.around(location)
         last = folder
 

@@ -52,7 +52,7 @@ class StagedStore(sinks.Staged):
                         raise OutputError(f"{self.location} exists; add --overwrite to replace it")
                     if self._is_made_again(old):
                         return
-                if old and not (stores.is_replaceable(old) or os.path.islink(self.location)):
+                if old and not (stores.is_replaceable(old) or system.is_link(self.location)):
                     raise OutputError(f"{self.location} is a folder and no store; move it")
                 if self.is_local:
                     self._swap()

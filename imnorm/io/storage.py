@@ -172,7 +172,7 @@ def identity(location: str) -> object | None:
         return None
     except OSError as error:
         raise UsageError(f"{location}: {cause(error)}") from error
-    return status.st_dev, status.st_ino
+    return system.identity(location, status)
 
 
 def exists(location: str) -> bool:

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -90,8 +91,10 @@ create = sinks.Staged.create
 
 @contextlib.contextmanager
 def create_and_interrupt(self):
-    with create(self) as file:
+    with create(self) as file, contextlib.ExitStack() as library:
         yield file
+        if SECOND_HANDLE:  # As GDAL has.
+            library.enter_context(open(self.path, "rb"))
         signal.raise_signal(signal.SIGINT)
         threading.Event().wait(60)
 
@@ -101,10 +104,15 @@ main()
 """
 
 
-def test_an_interrupt_removes_the_file_that_is_open():
+@pytest.mark.parametrize("second_handle", [False, True])
+def test_an_interrupt_removes_the_file_that_is_open(second_handle):
     save("in.png", PICTURE)
-    words = [sys.executable, "-c", INTERRUPTED, "minmax", "in.png", "-o", "out.png"]
+    program = INTERRUPTED.replace("SECOND_HANDLE", str(second_handle))
+    words = [sys.executable, "-c", program, "minmax", "in.png", "-o", "out.png"]
     ended = subprocess.run(words, capture_output=True, text=True)
     assert ended.returncode == 130, ended.stderr
     assert "interrupted" in ended.stderr and "Traceback" not in ended.stderr
+    deadline = time.monotonic() + 60
+    while second_handle and os.name == "nt" and len(os.listdir()) > 1 and time.monotonic() < deadline:
+        time.sleep(0.05)  # Another process removes it.
     assert os.listdir() == ["in.png"]

@@ -12,6 +12,7 @@ import pytest
 from support import cli, members_of, noise, read, save, tree
 
 from imnorm import system
+from imnorm.api import recipe
 from imnorm.io import letter_case
 
 PICTURE = noise((8, 8))
@@ -164,6 +165,18 @@ def test_backslashes_and_accents(windows_rules):
     save("été/dog/b.png", PICTURE)
     cli("minmax", ".\\été\\", "--include", "猫\\*", "-o", "résumé\\v1.png\\")
     assert names_in("résumé") == {"v1.png/猫/a.png"}
+
+
+@pytest.mark.parametrize("spelling", ["new\\like.png", '"new\\like.png"', "'new\\like.png'"])
+def test_a_backslash_in_a_recipe_is_part_of_a_path(spelling, windows_rules):
+    save("new/like.png", PICTURE)
+    cli("run", f"match --reference {spelling}|minmax", save("in.png", PICTURE), "-o", "out.png")
+    assert os.path.exists("out.png")
+
+
+def test_a_backslash_in_a_recipe_hides_no_quote(windows_rules):
+    steps = recipe.parse('match --reference "a|b\\" | match --reference c\\| minmax')
+    assert [step.options.reference for step in steps[:2]] == ["a|b\\", "c\\"]
 
 
 @only_on_windows

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+from imnorm import system
 from imnorm.engine.blocks import Block, Stream
 from imnorm.engine.job import Job
 from imnorm.engine.passes import Tally, Work
@@ -57,7 +57,7 @@ class Sink(Work):
     def check(self, job: Job, inputs: Inputs, identity: dict[str, Any]) -> None:
         """Refuse what would destroy or confuse. `identity` is what decides results, sources aside."""
         output = self.settings.output
-        if links := [each for each in self.files() if os.path.islink(each)]:
+        if links := [each for each in self.files() if system.is_link(each)]:
             job.report.notice(sinks.link_notice(links[0], len(links)))
         if formats.of_name(output) is formats.NPY:
             self._stale, others = stale_companions(output, self.files(), inputs())

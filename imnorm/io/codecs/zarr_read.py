@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import zarr
 
+from imnorm import system
 from imnorm.errors import InputError
 from imnorm.io import storage, stores
 from imnorm.io.codecs import ngff
@@ -208,7 +209,7 @@ def _store(location: str) -> Any:
 
 def _below(group: str, name: str) -> str:
     """A path also names a folder of the output, so it must stay within the store."""
-    if {"", ".", ".."}.intersection(name.replace("\\", "/").split("/")):
+    if {"", ".", ".."}.intersection(name.replace("\\", "/").split("/")) or system.legal_name(name) != name:
         raise ValueError(f"it lists the path {name!r}")
     return f"{group}/{name}" if group else name
 
