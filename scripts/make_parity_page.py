@@ -14,13 +14,17 @@ def tables() -> str:
 
     lines = [""]
     for section in SECTIONS:
-        check = "formula, and peer if installed" if section.library else "formula"
-        check = "peer" if section.library in ALWAYS_INSTALLED else check
-        lines += [f"## {section.title}", "", "| You use | `imnorm …` | Checked against |", "|---|---|---|"]
+        if section.library in ALWAYS_INSTALLED:
+            check = "Checked against the library."
+        elif section.library:
+            check = "Checked against a NumPy version, and against the library where it is installed."
+        else:
+            check = "Checked against a NumPy version only."
+        lines += [f"### {section.title}", "", check, "", "| You use | `imnorm …` |", "|---|---|"]
         for case in section.cases:
             call, _, comment = case.call.partition("  # ")
             command = f'`fit "{case.step}"`, then `apply`' if case.routes == FITTED else f"`{case.step}`"
-            lines.append(f"| `{call}`{f', {comment}' if comment else ''} | {command} | {check} |")
+            lines.append(f"| `{call}`{f', {comment}' if comment else ''} | {command} |")
         lines += ["", section.remark, ""] if section.remark else [""]
     return "\n".join([*lines, ""])
 

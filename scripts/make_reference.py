@@ -14,7 +14,7 @@ from imnorm.cli import flags
 from imnorm.cli.commands import TASKS, imnorm
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "reference.md"
-SHARED = [*flags.READING, *flags.WRITING, *flags.SAVE_MODEL, *flags.RUNNING]
+SHARED = [*flags.READING, *flags.GROUPING, *flags.WRITING, *flags.SAVE_MODEL, *flags.RUNNING]
 OPENING = """\
 # Reference
 

@@ -1,4 +1,4 @@
-"""Draw the pictures of docs/checking.md with the commands that the page gives."""
+"""Draw the pictures of docs/datasets.md with the commands that the page gives."""
 
 import os
 import subprocess

@@ -62,10 +62,17 @@ def test_the_examples_run(page, example_files, request, monkeypatch):
             assert result.returncode == 0, f"{code}\n{result.stderr}"
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 def test_links_lead_somewhere_and_the_readme_lists_every_page():
     for page in PAGES:
-        for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name}: {target}"
+        for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / name if name else page
+            assert target.exists(), f"{page.name}: {name}"
+            assert not anchor or anchor in anchors(target), f"{page.name}: {name}#{anchor}"
     assert all(f"(docs/{page.name})" in PAGES[0].read_text() for page in PAGES[1:])
 
 
@@ -85,7 +92,7 @@ def test_imports_point_down(layer):
 
 
 def recommended_recipes():
-    table = (PROJECT / "docs" / "recipes.md").read_text().partition("## Instance norm")[0]
+    table = (PROJECT / "docs" / "recipes.md").read_text().partition("## Whitening")[0]
     recipes = re.findall(r"^\| .*? \| `(.*?)` \|", table, re.MULTILINE)
     return [recipe.replace("\\|", "|") for recipe in recipes if "NAME" not in recipe]
 

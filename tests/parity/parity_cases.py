@@ -116,9 +116,9 @@ OPENCV = Section(
             BYTES,
         ),
     ],
-    "Without `--range`, `minmax` fills the type's range, since OpenCV's default of 0 to 1 leaves an 8-bit "
-    "picture two levels. With it, the type is kept, as in OpenCV. `equalize` and `clahe` need `--color` for "
-    "a colour picture, whose channels are in RGB order.",
+    "Without `--range`, `minmax` stretches to the type's whole range, because OpenCV's default of 0 to 1 "
+    "would leave an 8-bit picture only two levels. As in OpenCV, the result keeps the input's type. For a "
+    "colour picture, `equalize` and `clahe` need `--color`, and take the channels in RGB order.",
 )
 
 PILLOW = Section(
@@ -136,8 +136,7 @@ PILLOW = Section(
         Case("ImageOps.fit(x, (20, 20))", "resize --like pillow 20x20 --fit crop", BYTES),
         Case("ImageOps.pad(x, (20, 20))", "resize --like pillow 20x20 --fit pad", BYTES),
     ],
-    "`minmax` and `equalize` take 8-bit grey or RGB, and `--mask` is Pillow's `mask`. "
-    "[Pretrained models](pretrained.md) has the details of `resize --like`.",
+    "`minmax` and `equalize` take 8-bit grey or RGB, and `--mask` is Pillow's `mask`.",
 )
 
 SKIMAGE = Section(
@@ -206,8 +205,8 @@ SKLEARN = Section(
             maps((40, 6), (8, 20), dtype="float64"),
         ),
     ],
-    "An image is one row, so each of its values is a feature. Components that the samples do not span are "
-    "arbitrary in scikit-learn; their scores are 0 here, with a notice.",
+    "An image is one row, so each of its values is a feature. If you ask for more components than the "
+    "samples span, scikit-learn's extra ones are arbitrary. imnorm gives them scores of 0, with a notice.",
 )
 
 TORCHVISION = Section(
@@ -227,7 +226,7 @@ TORCHVISION = Section(
             lambda _, x: formulas.normalize(x, [0.5, 0.4, 0.3], [0.2, 0.3, 0.4], axis=0),
         ),
     ],
-    "`--mean` and `--std` are in the units of the tensor, so integer levels are first divided by their top.",
+    "`--mean` and `--std` are for values from 0 to 1, so integer pictures are first scaled to that range.",
 )
 
 KERAS = Section(
@@ -286,8 +285,8 @@ KERAS = Section(
             FITTED,
         ),
     ],
-    "`ImageDataGenerator` is compared in float64, not in its default float32. Its "
-    "ZCA is that of Keras 3, not of Keras-Preprocessing 1.1, which keeps unseen directions.",
+    "`ImageDataGenerator` is compared in float64, not in its default float32. The ZCA is that of Keras 3, "
+    "which drops directions that the training data did not span. Keras-Preprocessing 1.1 keeps them.",
 )
 
 TENSORFLOW = Section(
@@ -480,11 +479,10 @@ OTHERS = Section(
             lambda _, x: formulas.jarrett(x),
         ),
     ],
-    "`--preset FILE` follows `rescale_factor`, `image_mean`, `image_std` and the flags that switch them off, "
-    "or the mean and std in a timm `config.json`. It does not resize or crop; "
-    "[`pretrained`](pretrained.md) does it all. "
-    "`--like jarrett` follows second-hand accounts of the "
-    "paper, which give no Gaussian width or border: the width is a quarter of the window, and edges mirror.",
+    "`--preset FILE` takes only the scaling, mean and std from a Hugging Face or timm configuration. To "
+    "resize and crop as well, use [`pretrained`](#a-pretrained-model). `--like jarrett` follows second-hand "
+    "accounts of the paper. They do not give the Gaussian's width or the border, so imnorm uses a quarter of "
+    "the window, and mirrors the edges.",
 )
 
 SECTIONS = [OPENCV, PILLOW, SKIMAGE, SKLEARN, ONNX, TORCH, TORCHVISION, KORNIA, KERAS, TENSORFLOW, OTHERS]
