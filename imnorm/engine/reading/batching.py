@@ -19,6 +19,7 @@ from imnorm.steps.batch import Batch
 
 _FEWEST_JOINED = 4  # For fewer, copying files together costs more than it saves.
 _BYTES_A_KEPT_INPUT = 1024
+_BYTES_AHEAD = 6 << 20
 _NEVER_IN_BANDS = 1 << 20  # Values. With fewer, memory goes to tables, which bands need as well.
 
 
@@ -86,23 +87,57 @@ class Batcher:
             memory.kept[key] = kept
 
     def _read(self, chunk: Chunk) -> Iterator[tuple[Stream | Failure, int]]:
-        for inputs in self._alike(chunk):
-            if isinstance(inputs, Failure):
-                yield inputs, 0
+        for run in self._runs(chunk):
+            if isinstance(run, Failure):
+                yield run, 0
                 continue
             try:
-                rows, window, cost = self._cut(inputs)
-                if inputs[0].in_bands:  # It takes all the memory, also that of the files that were kept.
-                    cost, self.memory.room = self.memory.allowance.total, -1
-                    self.memory.kept.clear()
-                with self.memory.allowance.borrow(cost):
-                    if len(rows) > 1 or inputs[0].in_bands:
-                        yield Stream(inputs, rows, self._loader(inputs[0], rows), window), cost
-                    else:
-                        yield from ((item, cost) for item in self._together(inputs))
+                yield from self._read_ahead(run) if len(run) > 1 else self._read_alike(run[0])
             finally:
-                for each in inputs:
-                    each.close()
+                for inputs in run:
+                    for each in inputs:
+                        each.close()
+
+    def _read_alike(self, inputs: list[Input]) -> Iterator[tuple[Stream | Failure, int]]:
+        rows, window, cost = self._cut(inputs)
+        if inputs[0].in_bands:  # It takes all the memory, also that of the files that were kept.
+            cost, self.memory.room = self.memory.allowance.total, -1
+            self.memory.kept.clear()
+        with self.memory.allowance.borrow(cost):
+            if len(rows) > 1 or inputs[0].in_bands:
+                yield Stream(inputs, rows, self._loader(inputs[0], rows), window), cost
+            else:
+                yield from ((item, cost) for item in self._together(inputs))
+
+    def _read_ahead(self, run: list[list[Input]]) -> Iterator[tuple[Stream | Failure, int]]:
+        sizes = [_stored_bytes(inputs) for inputs in run]
+        cost = sum(sizes) + self._cut(run[sizes.index(max(sizes))])[2]
+        with self.memory.allowance.borrow(cost):
+            yield from [(item, cost) for inputs in run for item in self._together(inputs)]
+
+    def _runs(self, chunk: Chunk) -> Iterator[list[list[Input]] | Failure]:
+        """Small files are opened in a row, then decoded in a row, and only then processed.
+
+        A decoder drives Python's code out of the CPU's caches, so each stage is quicker without it between.
+        """
+        run: list[list[Input]] = []
+        held, most = 0, min(_BYTES_AHEAD, self.memory.allowance.total // (4 * pool.jobs()))
+        for inputs in self._alike(chunk):
+            is_failure = isinstance(inputs, Failure)
+            size = most if is_failure or self.early_steps or not (inputs[0].is_one_sample and inputs[0].is_as_stored) else _stored_bytes(inputs)
+            if run and held + size > most:
+                yield run
+                run, held = [], 0
+            if isinstance(inputs, Failure):
+                yield inputs
+                continue
+            run.append(inputs)
+            held += size
+            if held >= most:
+                yield run
+                run, held = [], 0
+        if run:
+            yield run
 
     def _alike(self, chunk: Chunk) -> Iterator[list[Input] | Failure]:
         """Open the sources, and gather the neighbours that will share a block. Only headers are read."""
@@ -211,6 +246,11 @@ class Batcher:
         except Exception:  # The pass itself will meet the error, and report it.
             return None
         return Stream.of(blocks)._replace(window=stream.window)
+
+
+def _stored_bytes(inputs: Sequence[Input]) -> int:
+    spec = inputs[0].spec
+    return len(inputs) * spec.size * spec.source.dtype.itemsize
 
 
 def _take_joined(blocks: list[Block]) -> Stream:

@@ -104,7 +104,7 @@ class _Picture:
         self.jfif = self.exif = b""
         self.icc_parts: list[bytes] = []
         self._picture_list = self._process = 0
-        for marker, start, end in jpeg_scans.segments(data):
+        for marker, start, end in jpeg_scans.segments(data, skips_tables=True):
             body = start + 4
             if marker == SCAN:
                 break

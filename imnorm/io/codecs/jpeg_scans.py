@@ -26,12 +26,16 @@ _BLOCKS_A_BYTE = 4  # A byte of data takes as long as this many empty blocks.
 _FILLER = b"\xa5\x3c" * 64
 # Any marker but a restart, which belongs to the data of a scan, or one that has no length.
 _MARKER = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")
+# Most segments are such tables, and a pattern passes over them far quicker than a loop does.
+_USUAL_TABLES = re.compile(
+    rb"(?:\xff\xdb\0(?:\x43.{65}|\x84.{130})|\xff\xc4\0(?:\x1f.{29}|\xb5.{179}))+", re.DOTALL
+)
 _RESTART = re.compile(rb"(?=\xff[\xd0-\xd7])")
 
 Segment = tuple[bytes, bytes]  # A marker with its fields, and the coded data if it opens a scan.
 
 
-def segments(data: bytes) -> Iterator[tuple[int, int, int]]:
+def segments(data: bytes, skips_tables: bool = False) -> Iterator[tuple[int, int, int]]:
     """The marker, start and end of each segment, up to and with the closing one if there is one."""
     if not data.startswith(b"\xff\xd8"):
         raise ValueError("a picture is missing")
@@ -46,6 +50,8 @@ def segments(data: bytes) -> Iterator[tuple[int, int, int]]:
         if end > len(data):
             raise ValueError("it ends early")
         yield marker, start, end
+        if skips_tables and (tables := _USUAL_TABLES.match(data, end)):
+            end = tables.end()
 
 
 def frame_size(opening: bytes) -> tuple[int, int]:
