@@ -74,7 +74,7 @@ class FirstSample(NamedTuple):
         )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Fit:
     """All that a model holds."""
 

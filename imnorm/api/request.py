@@ -27,7 +27,7 @@ from imnorm.settings import Reading, Running
 from imnorm.steps.base import Situation, Step
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Request:
     names: Sequence[str] = ()
     files_from: str | None = None

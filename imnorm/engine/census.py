@@ -10,7 +10,7 @@ from imnorm.steps.base import FIXES, Traits, describe_trait
 from imnorm.steps.summaries import Summary
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Census(Summary):
     """For each trait and value, the first file that had it and how many samples did."""
 
@@ -48,7 +48,7 @@ class Census(Summary):
         return counts[1] if set(counts) == {1, 3} else 0
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Bundle(Summary):
     """Named summaries, merged in the order of their names' insertion."""
 
@@ -60,7 +60,7 @@ class Bundle(Summary):
         return self
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Items(Summary):
     """Things to be kept in order."""
 
@@ -71,7 +71,7 @@ class Items(Summary):
         return self
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Total(Summary):
     value: Any
 

@@ -28,7 +28,7 @@ _FILES_A_PRODUCT = 64
 _ENDS_THE_JOB = (MismatchError, RefusedError, OutputError, BrokenPipeError)
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Tally:
     """What a stretch of sources came to."""
 
@@ -112,7 +112,7 @@ class Work:
         return True
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Measuring(Work):
     """Summarises each block, and merges the summaries. `summarise` must be picklable."""
 
@@ -161,7 +161,7 @@ def process(
         return summary
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Pass:
     opener: Opener
     memory: Memory

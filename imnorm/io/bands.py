@@ -12,7 +12,7 @@ import numpy as np
 from imnorm.io.reader import Array, Page
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Bands:
     """Stands in for the array of one image. It has no values, so a writer that does not know it fails."""
 

@@ -20,7 +20,7 @@ class Failure(NamedTuple):
     reason: str
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Listing:
     sources: Sequence[Source] = field(default_factory=list)
     skipped: int = 0

@@ -13,7 +13,7 @@ from imnorm.errors import InputError
 from imnorm.kernels import pointwise, pool
 from imnorm.kernels.jit import Array, Fixed
 from imnorm.kernels.overflow import overflows
-from imnorm.steps.batch import FLOAT64, UINT8, UNBOUNDED, Batch, DType, Per, Spec, Target
+from imnorm.steps.batch import FLOAT32, FLOAT64, UINT8, UNBOUNDED, Batch, DType, Per, Spec, Target
 
 Term = float | Array
 
@@ -88,6 +88,8 @@ def affine(
         result = target.new(batch)
         result.values[...] = batch.values
         return result
+    if numbers and has_bytes and target.dtype == FLOAT32 and not target.lazy and _are_modest(*numbers):
+        return _bytes_as_floats(batch, target, *numbers)
     if numbers and all(map(math.isfinite, numbers)):
         terms = np.array(numbers, FLOAT64).reshape(1, 4, 1)
     else:
@@ -109,6 +111,20 @@ def _as_numbers(*terms: Term) -> tuple[float, ...] | None:
         else:
             return None
     return tuple(numbers)
+
+
+def _are_modest(shift: float, scale: float, divisor: float, offset: float) -> bool:
+    return abs(shift) + abs(scale) + abs(offset) < 1e10 and 1e-10 < abs(divisor) < 1e10
+
+
+def _bytes_as_floats(
+    batch: Batch, target: Target, shift: float, scale: float, divisor: float, offset: float
+) -> Batch:
+    """With modest terms no byte overflows, and watching for that takes longer than a small picture does."""
+    result, terms = target.new(batch), np.array([shift, scale / divisor, 1.0, offset]).reshape(1, 4, 1)
+    x, out = batch.values.ravel(), result.values.ravel()
+    pool.split(partial(pointwise.affine, x, out, terms, batch.spec.size, *target.limits()), len(x))
+    return result
 
 
 @lru_cache(maxsize=1024)

@@ -88,13 +88,14 @@ def _level_extremes(rows: Array) -> Extremes:
 def level_histogram(batch: Batch, groups: int, per: Per) -> Histogram:
     """One bin for each level of the picture's type."""
     scale = batch.spec.scale
-    assert scale and scale.levels
+    levels = scale and scale.levels
+    assert scale and levels
     x, (kept, inner) = batch.seen.reshape(-1), batch.spec.lanes(per)
-    indexes_counts = x.dtype.kind == "u" and 1 << 8 * x.itemsize == scale.levels
+    indexes_counts = x.dtype.kind == "u" and 1 << 8 * x.itemsize == levels
     if not indexes_counts or kept > 4 or (kept > 1 and inner > 1):
-        return bin_histogram(batch, groups, per, np.array([[[scale.bottom], [1.0]]]), scale.levels)
+        return bin_histogram(batch, groups, per, np.array([[[scale.bottom], [1.0]]]), levels)
     lanes = Fixed(kept * (8 // kept if x.itemsize == 1 else 1))
-    size, levels = len(x) // groups, scale.levels
+    size = len(x) // groups
 
     def count(part: Array, groups: int) -> Array:
         total = np.zeros((groups, kept, levels), np.int64)

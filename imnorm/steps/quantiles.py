@@ -67,7 +67,7 @@ def _interpolate(neighbours: Array, share: Array) -> Array:
     return unit * np.where(share < 0.5, lower + gap * share, upper - gap * (1 - share))
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class _Found(Summary):
     values: Array
 

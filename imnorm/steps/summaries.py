@@ -11,7 +11,7 @@ from imnorm.kernels import reduce
 from imnorm.kernels.jit import Array
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Summary:
     """`merge` takes the summary of the data that follows, and may reuse either one's arrays."""
 
@@ -23,7 +23,7 @@ class Summary:
         return vars(self)
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Moments(Summary):
     """Where the sum of squares may be too large or too small for float64, its field holds minus the std."""
 
@@ -77,14 +77,14 @@ class Moments(Summary):
     def root(self, divisor: float | Array = 1.0, bias: float = 0.0) -> Array:
         """√(bias + squares/divisor), even where the squares are out of range."""
         held = self.fields[:, 2]
-        if (held.item() if held.size == 1 else held.min()) >= 0:
+        if (held.item() if held.size == 1 else np.minimum.reduce(held, None)) >= 0:
             return np.sqrt(bias + held / divisor)
         with np.errstate(over="ignore"):
             from_std = np.hypot(np.sqrt(bias), held * np.sqrt(self.count / divisor))
         return np.where(held < 0, from_std, np.sqrt(bias + np.abs(held) / divisor))
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Extremes(Summary):
     low: Array  # (groups, lanes); inf where there was no value.
     high: Array
@@ -94,13 +94,15 @@ class Extremes(Summary):
 
     def finite(self) -> tuple[Array, Array]:
         """Both ends, with 0 for a lane that had no value."""
+        if self.low.size == 1 and self.low.item() <= self.high.item():  # Quicker without NumPy.
+            return self.low, self.high
         present = self.low <= self.high
         if np.count_nonzero(present) == present.size:
             return self.low, self.high
         return np.where(present, self.low, 0.0), np.where(present, self.high, 0.0)
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Histogram(Summary):
     counts: Array  # (groups, lanes, bins) of int64.
 
@@ -115,7 +117,7 @@ class Histogram(Summary):
         return Moments(fields), Extremes(ends[0], ends[1])
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class VotedHistogram(Summary):
     """A histogram in which at least `leads` of each bin's values equal that bin's leader.
 
@@ -133,7 +135,7 @@ class VotedHistogram(Summary):
         return type(self)(self.counts + later.counts, leaders, leads)
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Decaying(Summary):
     """Sums whose earlier terms shrink by `decay` as these are added: running and plain averages alike."""
 

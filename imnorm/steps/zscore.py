@@ -156,6 +156,8 @@ class Zscore(Learner[Options], Invertible[Options]):
 
     def _standardising(self, params: Params, spec: Spec) -> maps.Affine:
         mean, std = self.terms(params, spec)
+        if std.size == 1 and std.item() > 0:  # Quicker without NumPy.
+            return maps.Affine(mean, 1.0, std, reverses_channels=self._is_bgr)
         varies = std > 0
         gain, divisor = varies.astype(float), np.where(varies, std, std + 1)
         return maps.Affine(mean, gain, divisor, reverses_channels=self._is_bgr)

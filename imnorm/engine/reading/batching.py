@@ -55,7 +55,7 @@ class Memory:
             return self.room >= 0
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Batcher:
     """Reads for one pass."""
 
@@ -123,8 +123,9 @@ class Batcher:
         run: list[list[Input]] = []
         held, most = 0, min(_BYTES_AHEAD, self.memory.allowance.total // (4 * pool.jobs()))
         for inputs in self._alike(chunk):
-            is_failure = isinstance(inputs, Failure)
-            size = most if is_failure or self.early_steps or not (inputs[0].is_one_sample and inputs[0].is_as_stored) else _stored_bytes(inputs)
+            size = most
+            if not (isinstance(inputs, Failure) or self.early_steps) and _are_plain(inputs):
+                size = _stored_bytes(inputs)
             if run and held + size > most:
                 yield run
                 run, held = [], 0
@@ -246,6 +247,11 @@ class Batcher:
         except Exception:  # The pass itself will meet the error, and report it.
             return None
         return Stream.of(blocks)._replace(window=stream.window)
+
+
+def _are_plain(inputs: Sequence[Input]) -> bool:
+    """Whether they take no more memory than `_stored_bytes` once they are read."""
+    return all(each.is_one_sample and each.is_as_stored and not each.in_bands for each in inputs)
 
 
 def _stored_bytes(inputs: Sequence[Input]) -> int:

@@ -32,7 +32,7 @@ _STORED_NODATA = (
 )
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Opener:
     """All that decides how a job's sources are read."""
 

@@ -11,7 +11,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from imnorm.engine import geometry, layouts
+from imnorm.engine import layouts
 from imnorm.engine.blocks import Block
 from imnorm.engine.reading.folding import Folding
 from imnorm.engine.reading.inputs import Input
@@ -95,6 +95,8 @@ class Encoder:
         if metadata.axes and channels != opened.spec.channels:
             metadata = _with_other_channels(metadata, opened, channels)
         if self._recipe.resizes and (metadata.axes or metadata.imagej):
+            from imnorm.engine import geometry
+
             found = geometry.placement(self._recipe, opened.full_shape(0))
             metadata = metadata.moved(
                 (found["scale_x"], found["scale_y"]), (found["offset_x"], found["offset_y"])

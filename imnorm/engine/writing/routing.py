@@ -10,7 +10,6 @@ from imnorm.engine.job import Job
 from imnorm.engine.writing.folder import Folder
 from imnorm.engine.writing.naming import Naming
 from imnorm.engine.writing.sink import OneFile, Sink
-from imnorm.engine.writing.stack import Stack
 from imnorm.errors import UsageError
 from imnorm.io import formats, storage, stores
 from imnorm.io.destination import UNWRITTEN_SUFFIXES
@@ -92,6 +91,8 @@ def choose_sink(
     naming = Naming(job.recipe, job.first.spec, settings, restored)
     chosen = naming.chosen or NPY
     if chosen.is_array and (settings.labels or not listing.one_file):
+        from imnorm.engine.writing.stack import Stack
+
         return Stack(job, settings, classes)
     if len(listing.sources) > 1 or settings.labels or listing.masks:
         raise UsageError(f"one {chosen.name} file takes one input and no labels; give -o a folder or a .npy")

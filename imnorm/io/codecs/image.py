@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from dataclasses import dataclass
-from typing import BinaryIO, Literal
+from typing import TYPE_CHECKING, BinaryIO, Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from imnorm.errors import InputError
 from imnorm.io.codecs.metadata import Metadata
@@ -15,11 +13,13 @@ from imnorm.io.formats import Format
 from imnorm.io.reader import Array, Page, Reader, Region
 from imnorm.settings import Reading
 
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
+
 CHEAP_PIXELS = 1 << 24  # Up to here, a false size costs little to find out by decoding.
 
 
-@dataclass(frozen=True)
-class Encoding:
+class Encoding(NamedTuple):
     quality: int = 95
     compression: Literal["fast", "small"] = "fast"
 
