@@ -43,9 +43,10 @@ def _on_hub(model: str, name: str) -> str | None:
     hub = extras.need("huggingface_hub", "hub", f"{model} is no folder, and fetching a model by name")
     from huggingface_hub import errors, utils
 
+    had_bars = not utils.are_progress_bars_disabled()
+    utils.disable_progress_bars()  # Only later releases of the library make this a context manager.
     try:
-        with utils.disable_progress_bars():
-            return hub.hf_hub_download(model, name)
+        return hub.hf_hub_download(model, name)
     except errors.EntryNotFoundError:  # Also without a network, if the file is not in the hub's cache.
         return None
     except Exception as error:
@@ -54,6 +55,9 @@ def _on_hub(model: str, name: str) -> str | None:
             f"{model} is no folder, and the Hugging Face Hub does not give it ({reason:.300}); "
             "check the name, or log in if the model is private"
         ) from error
+    finally:
+        if had_bars:
+            utils.enable_progress_bars()
 
 
 def _read(model: str, find: Callable[[str], str | None]) -> list[Entry]:
