@@ -88,7 +88,8 @@ class Job(contextlib.ExitStack):
             try:
                 with contextlib.closing(self.opener.open(position, source)) as opened:
                     page = None
-                    if not opened.outgrows_room(4 * opened.spec.size * opened.spec.work.itemsize):
+                    for_steps = 4 * opened.spec.size * opened.spec.work.itemsize
+                    if not (opened.outgrows_room(for_steps) and opened.band_rows()):
                         opened.decoded = page = opened.read_stored(range(1))
                         opened.read(range(1))
                     recipe = recipe_for(opened)

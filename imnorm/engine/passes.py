@@ -199,13 +199,13 @@ class Pass:
             return self._carry(chunk)
         tally = Tally()
         group: list[Block] = []
-        batcher = Batcher(self.opener, self.memory, self.recipe, self.early_steps)
+        batcher = Batcher(self.opener, self.memory, self.recipe, self.early_steps, self.chunks_are_groups)
         with np.errstate(all="ignore"), contextlib.closing(batcher.streams(chunk)) as streams:
             for stream in streams:
                 if isinstance(stream, Failure):
                     tally.fail(stream)
                 elif self.chunks_are_groups and stream.inputs[0].is_one_sample:
-                    self._join_group(stream, group, tally)
+                    group.append(stream.load(0))
                 else:
                     self._run_stream(stream, tally)
                 if tally.failures and self.stops_at_failure:
@@ -215,19 +215,6 @@ class Pass:
         for note in batcher.notes:
             tally.note(note)
         return tally
-
-    def _join_group(self, stream: Stream, group: list[Block], tally: Tally) -> None:
-        opened = stream.inputs[0]
-        if not opened.in_bands:
-            group.append(stream.load(0))
-            return
-        from imnorm.engine import regions
-
-        try:
-            regions.take_whole(opened, self.recipe, "a mini-batch needs it whole")
-            group.append(stream.load(0))
-        except Exception as error:
-            tally.fail(Failure(opened.position, opened.source, error))
 
     def _carry(self, chunk: Chunk) -> Tally:
         tally = Tally()

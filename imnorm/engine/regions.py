@@ -18,13 +18,13 @@ from imnorm.engine import groups
 from imnorm.engine.blocks import Block, Note, Stream
 from imnorm.engine.plan import NO_VALUES, Plan
 from imnorm.engine.reading.inputs import Input
+from imnorm.engine.reading.oversize import NeedsWhole, take_whole
 from imnorm.engine.reading.slabs import Slabs
 from imnorm.engine.recipe import Recipe
 from imnorm.engine.rendering import VIEWING_NOTICE, Rendering
-from imnorm.errors import InputError
 from imnorm.io import stores
 from imnorm.io.bands import Bands
-from imnorm.kernels import machine, pool
+from imnorm.kernels import pool
 from imnorm.steps.banded import banding_of
 from imnorm.steps.banding import Banding, with_height
 from imnorm.steps.base import Params
@@ -36,17 +36,6 @@ if TYPE_CHECKING:
 _BAND_BYTES = 48 << 20
 _COPIES_TO_ENCODE = 4
 _LIBRARY_BYTES = 64 << 20  # GDAL or zarr, with its buffers.
-_OUTSIDE_THE_ROOM_MIB = 128
-
-
-class _NeedsWhole(InputError):
-    """This job cannot take the image by bands."""
-
-    def __init__(self, cause: str, way_out: str, needed: int) -> None:
-        self.cause, self.needed = cause, needed
-        self.advice = f"{way_out}, or raise --memory" if way_out else "raise --memory"
-        enough = (needed >> 20) + _OUTSIDE_THE_ROOM_MIB
-        super().__init__(f"it is too large for --memory, and {cause}; {self.advice} to {enough}M")
 
 
 def results(
@@ -57,8 +46,8 @@ def results(
     made = _results(stream, recipe, work, said)
     try:
         first = list(itertools.islice(made, 1))  # Nothing is written before this.
-    except _NeedsWhole as reason:
-        _take_whole(stream.inputs[0], reason)
+    except NeedsWhole as reason:
+        take_whole(stream.inputs[0], reason)
         return None
 
     def all_results() -> Generator[Any, None, None]:
@@ -73,18 +62,6 @@ def results(
     return all_results()
 
 
-def take_whole(opened: Input, recipe: Recipe, cause: str) -> None:
-    _take_whole(opened, _refusal(opened, recipe, cause))
-
-
-def _take_whole(opened: Input, reason: _NeedsWhole) -> None:
-    """Pass the budget and say so, as long as the machine has the memory."""
-    if reason.needed > machine.usable_memory():
-        raise reason
-    opened.in_bands = False
-    opened.declare([f"an image took more than --memory, since {reason.cause}; {reason.advice}"])
-
-
 def _results(stream: Stream, recipe: Recipe, work: Work, notes: list[Note]) -> Generator[Any, None, None]:
     """A block that is too large has `bands` for its values."""
     (opened,) = stream.inputs
@@ -96,13 +73,13 @@ def _results(stream: Stream, recipe: Recipe, work: Work, notes: list[Note]) -> G
     ends_small = len(bandings) < len(recipe.steps) or _is_small(opened, recipe, len(bandings))
     in_bands = [stop for stop in stops if stop < len(bandings) or not ends_small]
     if in_bands and not work.takes_bands:
-        raise _refusal(opened, recipe, "this command needs it whole")
+        raise NeedsWhole(opened, recipe, "this command needs it whole")
     is_gathered = bool(in_bands and rendering and not rendering.format.in_bands)
     if is_gathered and rendering:
         plan = recipe.plan(opened.spec, rendering=rendering)
         if _COPIES_TO_ENCODE * plan.result.size * plan.dtype.itemsize > opened.room:
             cause = f"{rendering.format.name.upper()} is written whole"
-            raise _refusal(opened, recipe, cause, "use --format tiff|npy")
+            raise NeedsWhole(opened, recipe, cause, "use --format tiff|npy")
     for number, step in enumerate(recipe.steps[: min(stops[-1], len(bandings))]):
         for group in groups.of_blocks(stream, step) or [[sample] for sample in range(len(scenes))]:
             _learn([scenes[sample] for sample in group], number)
@@ -122,14 +99,14 @@ def _results(stream: Stream, recipe: Recipe, work: Work, notes: list[Note]) -> G
 def _bandings(opened: Input, recipe: Recipe) -> list[Banding]:
     """Of the steps up to where the image is small."""
     if opened.has_mask:
-        raise _refusal(opened, recipe, "a --mask is read whole", "mark what to leave out with --nodata")
+        raise NeedsWhole(opened, recipe, "a --mask is read whole", "mark what to leave out with --nodata")
     bandings: list[Banding] = []
     for number, step in enumerate(recipe.steps):
         if _is_small(opened, recipe, number):
             break
         banding = banding_of(step.for_input(opened.spec), recipe.spec_before(number, opened.spec))
         if isinstance(banding, str):
-            raise _refusal(opened, recipe, f"{banding} needs it whole", "put resize before that step")
+            raise NeedsWhole(opened, recipe, f"{banding} needs it whole", "put resize before that step")
         bandings.append(banding)
     return bandings
 
@@ -158,10 +135,6 @@ def _learn(scenes: Sequence[Scene], number: int) -> None:
     if (params := banding.learn(run_pass)) is not None:
         for scene in scenes:
             scene.known[number] = params
-
-
-def _refusal(opened: Input, recipe: Recipe, cause: str, way_out: str = "") -> _NeedsWhole:
-    return _NeedsWhole(cause, way_out, recipe.plan(opened.spec).footprint + opened.reading_bytes())
 
 
 class Scene:
@@ -245,7 +218,7 @@ class Scene:
                     for result, notes in done:
                         if any(note.text == VIEWING_NOTICE for note in notes):
                             cause = "its result does not fit the output's type"
-                            raise _refusal(self._opened, self._recipe, cause, "end the recipe with minmax")
+                            raise NeedsWhole(self._opened, self._recipe, cause, "end the recipe with minmax")
                         found.update(set(notes))
                         yield result
         if not (measured_by or most):
@@ -289,10 +262,10 @@ class Scene:
         if least > free:
             if slab_bytes > opened.room // 2:
                 cause = f"its rows are stored {opened.band_rows():,} together"
-                raise _refusal(opened, self._recipe, cause, "save it in smaller tiles or strips")
-            raise _refusal(opened, self._recipe, "even one row of the result takes more than that")
+                raise NeedsWhole(opened, self._recipe, cause, "save it in smaller tiles or strips")
+            raise NeedsWhole(opened, self._recipe, "even one row of the result takes more than that")
         if writing_bytes > opened.room:
-            raise _refusal(opened, self._recipe, "even one row of the output's tiles takes more than that")
+            raise NeedsWhole(opened, self._recipe, "even one row of the output's tiles takes more than that")
         uses_library = writing_bytes or opened.is_scene or opened.format.is_store
         reserved = writing_bytes + (_LIBRARY_BYTES if uses_library else 0)
         free = max(free - reserved, min(free, _BAND_BYTES), least)

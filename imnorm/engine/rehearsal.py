@@ -42,6 +42,7 @@ def of(this: Pass, chunks: Sequence[Chunk]) -> Callable[[], object] | None:
     dry = copy.copy(this)
     dry.opener, dry.memory, dry.work = copy.copy(this.opener), Memory(_WORKING_BYTES), _Dry(this.work)
     dry.opener.room = min(this.opener.room, _WORKING_BYTES)
+    dry.opener.ceiling = this.opener.room  # What passes the budget is not held twice.
     dry.stops_at_failure, dry.processes = False, 0
     return partial(dry.run, [Chunk(positions, sources)])
 

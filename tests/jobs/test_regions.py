@@ -230,10 +230,51 @@ def test_what_cannot_go_by_bands_is_done_whole_with_a_notice(recipe, output, set
 def test_it_is_refused_unread_if_the_machine_is_too_small(
     bands_read, monkeypatch, recipe, output, settings, words
 ):
-    monkeypatch.setattr(regions.machine, "usable_memory", lambda: ROOM)
+    monkeypatch.setattr("imnorm.kernels.machine.usable_memory", lambda: ROOM)
     said = cli("run", recipe, save("in.tif", scene(), **settings), "-o", output, *TIGHT, status=1).err
     assert "in.tif" in said and words in said and "raise --memory to" in said
     assert not bands_read and not Path(output).exists()
+
+
+def hyperstack():
+    return np.moveaxis(scene(shape=(203, 150, 2)), 2, 0)
+
+
+READ_WHOLE = {
+    "PNG is read whole": (lambda: save("in.png", scene()), "minmax"),
+    "JPEG is read whole": (lambda: save("in.jpg", scene(np.uint8)), "minmax"),
+    "turned": (lambda: save("in.tif", scene(), extratags=[(274, "H", 1, 6)]), "minmax"),
+    "Fortran order": (lambda: save("in.npy", np.asfortranarray(scene())), "minmax"),
+    "layout tdchw": (lambda: save("in.npy", scene(shape=(2, 100, 2, 32, 32))), "minmax", "--layout", "tdchw"),
+    "hyperstack's": (lambda: save("in.ome.tif", hyperstack(), metadata={"axes": "CYX"}), "gray"),
+}
+
+
+@pytest.mark.parametrize("words", READ_WHOLE)
+def test_what_cannot_be_read_in_bands_gets_the_notice_and_is_never_refused(monkeypatch, words):
+    make, step, *flags = READ_WHOLE[words]
+    source = make()
+    output = "out.npy" if source.suffix == ".npy" else "out.tif"
+    assert "--memory" not in cli(step, source, "-o", f"roomy.{output}", *flags).err
+    monkeypatch.setattr("imnorm.kernels.machine.usable_memory", lambda: ROOM)
+    said = cli(step, source, "-o", output, *flags, *TIGHT).err
+    assert said.count("more than --memory") == 1 and words in said
+    assert Path(output).read_bytes() == Path(f"roomy.{output}").read_bytes()
+
+
+def test_a_doubt_about_the_layout_is_said_beside_it():
+    save("in.npy", np.asfortranarray(scene(shape=(9000, 4, 3))))
+    doubts = notices(cli("minmax", "in.npy", "-o", "a.npy").err)
+    said = notices(cli("minmax", "in.npy", "-o", "b.npy", *TIGHT).err)
+    assert doubts and set(doubts) < set(said)
+
+
+def test_only_the_top_strip_is_decoded_to_try_the_steps(monkeypatch):
+    seen, decode = [], regions.Slabs._read
+    monkeypatch.setattr(regions.Slabs, "_read", lambda self, rows: seen.append(rows) or decode(self, rows))
+    save("in.tif", scene(), rowsperstrip=4, compression="zlib")
+    cli("resize", "160x203", "in.tif", "-o", "out.tif", *TIGHT)
+    assert seen[0] == range(4) and sum(map(len, seen[1:])) == SHAPE[0] and len(seen[1]) > 4
 
 
 def test_no_band_is_stretched_by_itself():
@@ -337,3 +378,10 @@ def test_a_rehearsal_goes_by_bands_too(bands_read, wholes_read, rehearse, words)
     rehearse(*words, save("in.tif", scene(), tile=(32, 32), compression="zlib"))
     assert bands_read and not wholes_read
     assert [path.name for path in Path().iterdir()] == ["in.tif"]
+
+
+@pytest.mark.parametrize(("source", "output"), [("large.png", "tiff"), ("large.tif", "png")])
+def test_a_rehearsal_passes_over_what_would_exceed_the_budget(wholes_read, rehearse, source, output):
+    save(f"in/{source}", scene()), save("in/small.png", scene(shape=(8, 8, 3)))
+    rehearse("minmax", "in", "-o", "out", "--format", output)
+    assert wholes_read == ["small.png"]

@@ -63,6 +63,7 @@ class Batcher:
     memory: Memory
     recipe: Recipe
     early_steps: int  # These run on each file alone, so that pictures of different sizes can share a block.
+    joins_files: bool = False  # Those of a chunk make one mini-batch.
     notes: list[Note] = field(default_factory=list)
 
     def streams(self, chunk: Chunk) -> Generator[Stream | Failure, None, None]:
@@ -172,9 +173,13 @@ class Batcher:
     def _kind(self, opened: Input) -> tuple[object, int]:
         """What the inputs of one block must share, and how many fit."""
         spec, recipe = opened.spec, self.recipe.for_source(opened.source)
-        if spec.size > _NEVER_IN_BANDS and opened.outgrows_room(recipe.plan(spec).footprint):
-            opened.in_bands = True
-            return None, 1
+        may_be_large = spec.size > _NEVER_IN_BANDS or opened.view.folding
+        if may_be_large and opened.outgrows_room(recipe.plan(spec).footprint):
+            from imnorm.engine.reading import oversize
+
+            oversize.settle(opened, recipe, self.joins_files, self.opener.ceiling)
+            if opened.in_bands:
+                return None, 1
         if self.early_steps:
             spec = recipe.plan(spec, 0, self.early_steps).result
         most = recipe.plan(spec, self.early_steps).rows

@@ -46,6 +46,7 @@ class Opener:
     draft: LeastShape | None = None
     pools_pages: bool = False  # Statistics are taken across the pages of a file.
     room: int = 0  # The memory that one sample may take, if there is a limit.
+    ceiling: int | None = None  # The most that one may take past that, if not all of the machine's.
     gathers: bool = True  # The pages that are a hyperstack's channels make one image.
     named_axes: str | None = None  # The layout that a model's input had to be given.
     refuses_grey: bool = False  # It would be taken for three equal channels of a hyperstack.
@@ -85,6 +86,7 @@ class Input:
     metadata: Metadata | None = None  # Only if the output will carry it.
     decoded: Page | None = None  # Its first page, if that has been read already.
     in_bands = False  # Its samples are too large to hold, and go through `regions`.
+    ceiling: int | None = None  # The opener's, once it has proved too large.
 
     def __init__(self, position: int, source: Source, reader: Reader, opener: Opener) -> None:
         reading = opener.reading
@@ -145,7 +147,7 @@ class Input:
         if not layout or layout in LAYOUTS:
             given, layout = layout, layouts.choose(reader.shape, layout, opener.hints, opener.like)
             if not given:
-                self.notices = layouts.doubts(reader.shape, layout, opener.hints, reader.channels_first)
+                self.declare(layouts.doubts(reader.shape, layout, opener.hints, reader.channels_first))
         view = views.of_array(reader.shape, layout, channels, opener.takes_any_grey)
         self.layout = "nhwc" if view.folding else layout
         return view
@@ -259,8 +261,12 @@ class Input:
         return self.reader.band_rows() if "h" in axes and len(self.spec.shape) == 2 else 0
 
     def outgrows_room(self, for_steps: int) -> bool:
-        """Whether a sample is too large for memory, and could be read in bands instead."""
-        return 0 < self.room < for_steps + self.reading_bytes() and self.band_rows() > 0
+        return 0 < self.room < self.bytes_whole(for_steps)
+
+    def bytes_whole(self, for_steps: int) -> int:
+        """The memory that a sample takes unless it goes by bands, with the others that are read with it."""
+        others = self.view.folding.images_a_run - 1 if self.view.folding else 0
+        return for_steps + self.reading_bytes() + others * self.spec.size * self.reader.dtype.itemsize
 
     def reading_bytes(self) -> int:
         """The memory that reading one sample takes, beside what the steps need."""

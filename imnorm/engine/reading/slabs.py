@@ -32,13 +32,15 @@ class Slabs:
     def rounds(self, wanted: Sequence[range]) -> Generator[range, None, None]:
         """Runs of the bands that are wanted, in order. Those of a run can be had until the next is taken."""
         first, read = 0, 0
+        lowest = max(rows.stop for rows in wanted)
+        end = min(lowest + -lowest % self._together, self._height)  # No tile below is decoded.
         try:
             while first < len(wanted):
                 start = wanted[first].start
                 self._held = self._parts(range(start, self._height), copy=True)
                 read = max(read, start - start % self._together)
                 while read < wanted[first].stop:
-                    rows = range(read, min(read + self._rows, self._height))
+                    rows = range(read, min(read + self._rows, end))
                     self._held.append((rows, self._read(rows)))
                     read = rows.stop
                 last = first + 1
