@@ -13,7 +13,7 @@ from imnorm.api import model_file
 from imnorm.api.model_file import FirstSample, Fit
 from imnorm.api.recipe import spell
 from imnorm.engine import fitting
-from imnorm.engine.census import Bundle, Census, merged
+from imnorm.engine.census import Bundle, Census
 from imnorm.engine.job import Job
 from imnorm.engine.recipe import Recipe
 from imnorm.engine.writing.side_files import SideFiles
@@ -25,7 +25,7 @@ from imnorm.report import Report
 from imnorm.settings import MEANING_OF_VERSION_1, Meaning
 from imnorm.steps.base import Situation
 from imnorm.steps.scatter import Scatter
-from imnorm.steps.summaries import Decaying, Extremes, Histogram, Moments, Summary
+from imnorm.steps.summaries import Decaying, Extremes, Histogram, Moments, Summary, merged
 
 KIND, VERSION = "imnorm-partial", 2
 _SUMMARIES = {

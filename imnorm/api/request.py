@@ -134,7 +134,6 @@ class Request:
         job = self.job_type(listing, opener, recipe_for, self.running, report)
         # What is learned from a dataset of other files would pool the channels of a hyperstack among them.
         opener.gathers &= job.first.spec.separate or not job.recipe.unfitted
-        opener.pools_pages |= any(step.params and not step.keeps_channels_apart for step in job.recipe.steps)
         report.inputs, report.layout = len(job.sources), job.first.layout
         report.modes = [text for step in job.recipe.steps if (text := step.describe())]
         report.notice(*job.recipe.notices(job.first.spec))

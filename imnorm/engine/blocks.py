@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from imnorm.engine.census import merged
 from imnorm.io.formats import TIFF
 from imnorm.io.reader import Page
 from imnorm.kernels import pool
 from imnorm.steps.base import Params, Scope, Step
 from imnorm.steps.batch import Batch
+from imnorm.steps.summaries import merged
 
 if TYPE_CHECKING:
     from imnorm.engine.reading.inputs import Input

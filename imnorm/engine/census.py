@@ -77,9 +77,3 @@ class Total(Summary):
 
     def merge(self, later: Self) -> Self:
         return type(self)(self.value + later.value)
-
-
-def merged(first: Any, later: Any) -> Any:
-    if first is None:
-        return later
-    return first if later is None else first.merge(later)

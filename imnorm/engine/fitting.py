@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from imnorm.engine.blocks import Block, Stream
-from imnorm.engine.census import Bundle, Census, merged
+from imnorm.engine.census import Bundle, Census
 from imnorm.engine.groups import Learning
 from imnorm.engine.job import Job, Stopped
 from imnorm.engine.passes import Measuring
@@ -19,7 +19,7 @@ from imnorm.kernels import pool
 from imnorm.steps import measures
 from imnorm.steps.base import Measure, drive
 from imnorm.steps.batch import Spec
-from imnorm.steps.summaries import Moments
+from imnorm.steps.summaries import Moments, merged
 
 INPUT = "beside"  # The part of a summary that describes the input. Partial fits store this name.
 

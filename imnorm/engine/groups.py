@@ -8,11 +8,12 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from imnorm.engine.blocks import Block, Stream
-from imnorm.engine.census import Bundle, Census, merged
+from imnorm.engine.census import Bundle, Census
 from imnorm.engine.plan import entering
 from imnorm.engine.recipe import Recipe
 from imnorm.steps.base import Measure, Params, Step, drive
 from imnorm.steps.learner import Learner
+from imnorm.steps.summaries import merged
 
 
 class Learning(NamedTuple):

@@ -21,6 +21,7 @@ from imnorm.io.sources import ArrayRoot, Root, Source, in_one_shard
 from imnorm.kernels.machine import usable_memory
 from imnorm.report import Report
 from imnorm.settings import Running
+from imnorm.steps.base import Step
 
 if TYPE_CHECKING:
     from imnorm.engine.cluster import Cluster
@@ -76,7 +77,7 @@ class Job(contextlib.ExitStack):
         opener.room = max(self._working_bytes, _LEAST_FOR_AN_IMAGE)
         self.first, self.recipe = self._first_usable(recipe_for)
         opener.reads_alpha = self.recipe.reads_alpha
-        opener.pools_pages = any(step.scope not in (None, "image") for step in self.recipe.steps)
+        opener.pools_pages = any(map(_pools_pages, self.recipe.steps))
         self.sources = shard_of(self.all_sources, running.shard, self.files_a_group or 1)
 
     def _first_usable(self, recipe_for: Callable[[Input], Recipe]) -> tuple[Input, Recipe]:
@@ -257,6 +258,11 @@ class Job(contextlib.ExitStack):
                 self.report.notice(f"{text} (1 image: {location})")
             else:
                 self.report.notice(f"{text} ({samples:,} images; the first is {location})")
+
+
+def _pools_pages(step: Step) -> bool:
+    """Whether the pages of a file share what the step learns, or has learned."""
+    return step.scope not in (None, "image") or bool(step.params and not step.keeps_channels_apart)
 
 
 def _sampled(items: Sequence[T], count: int | None, seed: int) -> Sequence[T]:

@@ -12,7 +12,6 @@ import numpy as np
 
 from imnorm.engine import groups, workers
 from imnorm.engine.blocks import Block, Note, Stream
-from imnorm.engine.census import merged
 from imnorm.engine.reading.batching import Batcher, Chunk, Failure, Memory
 from imnorm.engine.reading.inputs import Input, Opener
 from imnorm.engine.recipe import Recipe
@@ -21,6 +20,7 @@ from imnorm.errors import MismatchError, OutputError, RefusedError
 from imnorm.io import storage
 from imnorm.io.sources import Source
 from imnorm.kernels import jit, pool
+from imnorm.steps.summaries import merged
 
 _CHUNK_BYTES = 1 << 20
 _CHUNK_FILES = 256

@@ -16,6 +16,7 @@ from imnorm.steps.lcn import Lcn
 from imnorm.steps.learner import Learner
 from imnorm.steps.resampling import Axis, exact_taps
 from imnorm.steps.resize import Resize
+from imnorm.steps.summaries import merged
 
 # One pass: gives what a function makes of each band's input and of the rows of its result.
 Pass = Callable[[Callable[[Batch, range], Any]], Iterator[Any]]
@@ -42,7 +43,9 @@ class Banding:
             step = step.with_options(scope="stack")
 
         def summary_of(measure: Measure) -> Any:
-            return _merged(run_pass(lambda batch, _: measure.summarise(step.entering(batch), 1)))
+            return functools.reduce(
+                merged, run_pass(lambda batch, _: measure.summarise(step.entering(batch), 1))
+            )
 
         params: Params = drive(step.learn(self.spec), summary_of)
         return params
@@ -123,7 +126,7 @@ class LcnBanding(Banding):
             deviation = self.step.statistic(batch, contrast.DEVIATION, target)
             return measures.moments(self.step_for(rows, None).framed(deviation), 1, "all")
 
-        return {"floor": _merged(run_pass(summarise)).mean[:, 0]}
+        return {"floor": functools.reduce(merged, run_pass(summarise)).mean[:, 0]}
 
     def step_for(self, rows: range, params: Params | None) -> Framed:
         step = _LcnWithFloor(self.step.options).with_learned(given=params) if params else self.step
@@ -174,7 +177,3 @@ class ResizeBanding(Banding):
 
 def with_height(spec: Spec, height: int) -> Spec:
     return spec._replace(shape=(height, *spec.shape[1:]))
-
-
-def _merged(summaries: Iterator[Any]) -> Any:
-    return functools.reduce(lambda first, later: first.merge(later), summaries)

@@ -23,6 +23,13 @@ class Summary:
         return vars(self)
 
 
+def merged(first: Any, later: Any) -> Any:
+    """Of two summaries, either of which may be None."""
+    if first is None:
+        return later
+    return first if later is None else first.merge(later)
+
+
 @dataclass(eq=False, repr=False)
 class Moments(Summary):
     """Where the sum of squares may be too large or too small for float64, its field holds minus the std."""
@@ -38,9 +45,9 @@ class Moments(Summary):
         """Fold (groups, parts, 3, lanes) in order."""
         if parts.shape[1] == 1:
             return cls(parts[:, 0])
-        merged = np.empty((len(parts), *parts.shape[2:]))
-        reduce.merge_moments(parts, merged)
-        return cls(merged)
+        fields = np.empty((len(parts), *parts.shape[2:]))
+        reduce.merge_moments(parts, fields)
+        return cls(fields)
 
     def merge(self, later: Self) -> Self:
         return self.of_parts(np.stack(np.broadcast_arrays(self.fields, later.fields), axis=1))

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from imnorm.engine.blocks import Block
-from imnorm.engine.census import Bundle, Census, Items, Total, merged
+from imnorm.engine.census import Bundle, Census, Items, Total
 from imnorm.engine.job import Job
 from imnorm.kernels.jit import Array
 from imnorm.steps import maps, measures, quantiles
 from imnorm.steps.base import Measure, drive
 from imnorm.steps.batch import FLOAT64, Batch, Spec, Target
-from imnorm.steps.summaries import Extremes, Histogram, Moments, Summary
+from imnorm.steps.summaries import Extremes, Histogram, Moments, Summary, merged
 
 
 class Images(NamedTuple):
