@@ -214,10 +214,12 @@ class Batcher:
     def _together(self, inputs: Sequence[Input]) -> Iterator[Stream | Failure]:
         """The inputs as one block, or as the blocks before and after each one that fails."""
         first = inputs[0]
-        if len(inputs) > 1 and not self.early_steps and all(each.is_as_stored for each in inputs):
+        is_small = len(inputs) > 1 or (_stored_bytes(inputs) <= _BYTES_AHEAD and not first.decoded)
+        if is_small and not self.early_steps and _are_plain(inputs):
             values = first.reader.read_together([each.reader for each in inputs])
             if values is not None:
-                yield Stream.of([Block(Batch(for_kernels(values, first.spec), first.spec), inputs)])
+                block = Block(Batch(for_kernels(values, first.spec), first.spec), inputs)
+                yield Stream(inputs, [range(len(inputs))], [block].__getitem__)
                 return
         blocks: list[Block] = []
         for each in inputs:
@@ -255,8 +257,10 @@ class Batcher:
 
 
 def _are_plain(inputs: Sequence[Input]) -> bool:
-    """Whether they take no more memory than `_stored_bytes` once they are read."""
-    return all(each.is_one_sample and each.is_as_stored and not each.in_bands for each in inputs)
+    """Whether each is one sample that is used as it is stored, with no notice to give."""
+    return all(
+        each.is_one_sample and each.is_as_stored and not (each.in_bands or each.declared) for each in inputs
+    )
 
 
 def _stored_bytes(inputs: Sequence[Input]) -> int:
