@@ -27,7 +27,8 @@ _V4 = _V3 + ",+avx512bw,+avx512cd,+avx512dq,+avx512f,+avx512vl"
 # For each architecture, the best level comes first.
 _LEVELS = {
     "x86_64": {
-        "x86-64-v4-vbmi": Cpu("x86-64-v4", _V4 + ",+avx512vbmi"),  # It looks bytes up in fewer steps.
+        # From Ice Lake and Zen 4 on. Under the name of v4, LLVM would leave half of each vector unused.
+        "x86-64-v4-vbmi": Cpu("x86-64", _V4 + ",+avx512vbmi,+avx512vnni"),
         "x86-64-v4": Cpu("x86-64-v4", _V4),
         "x86-64-v3": Cpu("x86-64-v3", _V3),
         "x86-64-v2": Cpu("x86-64-v2", _V2),
