@@ -1,8 +1,8 @@
 """Time imnorm beside its peers on seeded workloads, and print the tables of docs/performance.md.
 
 Needs the `bench` extra. PyTorch, torchvision and ImageMagick's mogrify join in where they are installed, and
-are listed as absent where they are not. Whole processes are timed, in turn, with a warm kernel cache. The
-exit status is 1 if a run fails or any outputs disagree.
+are listed as absent where they are not. Whole processes are timed, in turn, with a warm kernel cache but
+for the `first` table. The exit status is 1 if a run fails or any outputs disagree.
 """
 
 import argparse
@@ -22,10 +22,11 @@ from benchmark_jobs import JOBS, PEER_TOLERANCES, Job
 from benchmark_processes import CORES, PY_SPY, Contender, Cost, Failure, median, race
 
 PROJECT = Path(__file__).resolve().parent.parent
-PARTS = ("jobs", "lock", "kernels", "scaling")
+PARTS = ("jobs", "lock", "kernels", "scaling", "first")
 LOCK_JOBS = ("minmax-web", "stats-web", "prepare-web")
 SCALING_JOBS = ("minmax", "stats")
 LOCK_GOAL = 0.04
+FIRST_RUN_GOAL = 6  # At most so many times as long as the least that Numba takes.
 NOISE = 0.05  # A row is called slower than the baseline only beyond this.
 COMPARED = 400  # So many of a job's results, evenly spread, are held against the peer's.
 
@@ -239,6 +240,27 @@ def scaling_row(bench: Bench, job: Job) -> Row:
     return Row(cells)
 
 
+def first_run_rows(bench: Bench) -> Iterator[Row]:
+    """The README's job with an empty kernel cache, beside importing Numba and compiling x + 1."""
+    output = bench.work / "out" / "first"
+    job = ["-P", "-m", "imnorm", "equalize", PROJECT / "sample_images", "-o", output / "results"]
+    least = ["-c", "import numba; numba.njit(lambda x: x + 1)(1)"]
+    contenders = {
+        "imnorm": Contender(["env", f"IMNORM_CACHE={output}/cache", sys.executable, *job], output, PROJECT),
+        "numba": Contender([sys.executable, *least], output, PROJECT),
+    }
+    ours, numba = (median(each).seconds for each in race(contenders, bench.runs, bench.seconds).values())
+    cells = {
+        "Job": "equalize, the sample pictures",
+        "imnorm": f"{ours:.2f} s",
+        "Numba's least": f"{numba:.2f} s",
+        "Times as long": f"{ours / numba:.1f}",
+        "Goal": f"{FIRST_RUN_GOAL}" if ours <= FIRST_RUN_GOAL * numba else f"{FIRST_RUN_GOAL}, missed",
+    }
+    yield Row(cells)
+    shutil.rmtree(bench.work / "out")
+
+
 def kernel_rows(bench: Bench) -> Iterator[Row]:
     from benchmark_kernels import measure
 
@@ -278,6 +300,7 @@ COLUMNS = {
     "lock": "Job, imnorm, Goal, Baseline, Peer, Others",
     "kernels": "Kernel, Cores, imnorm, Fastest peer, Ratio, Goal, Baseline, Over copy, Others",
     "scaling": "Job, One core, All cores, Speed-up, Ten times the files, Time, Peak MiB",
+    "first": "Job, imnorm, Numba's least, Times as long, Goal",
 }
 
 
@@ -285,7 +308,8 @@ def print_table(bench: Bench, part: str) -> list[Row]:
     columns = [name for name in COLUMNS[part].split(", ") if name != "Baseline" or bench.baseline]
     rules = ["---" if name in ("Job", "Kernel", "Others") else "--:" for name in columns]
     rows = []
-    for row in kernel_rows(bench) if part == "kernels" else job_rows(bench, part):
+    measure = {"kernels": kernel_rows, "first": first_run_rows}.get(part)
+    for row in measure(bench) if measure else job_rows(bench, part):
         if not rows:
             print(f"\n| {' | '.join(columns)} |\n|{'|'.join(rules)}|")
         print(f"| {' | '.join(row.cells.get(name, '') for name in columns)} |", flush=True)

@@ -219,10 +219,14 @@ def gcn_opencv() -> None:
 
 
 def zca_opencv() -> None:
+    rows = _gcn_rows()
+    rows -= rows.mean(axis=0, dtype="float64").astype("float32")
+    _whiten(rows)
+
+
+def _whiten(rows: Any) -> None:
     import numpy as np
 
-    rows = _gcn_rows()
-    rows -= rows.mean(axis=0, dtype=np.float64).astype(np.float32)
     values, vectors = np.linalg.eigh(rows.T @ rows / len(rows))
     matrix = (vectors / np.sqrt(np.maximum(values, 0) + 0.1)) @ vectors.T
     np.save(f"{OUTPUT}/x.npy", (rows @ matrix).reshape(-1, 32, 32, 3))
@@ -388,6 +392,18 @@ def limit_recode() -> None:
 
 def limit_floats() -> None:
     _codecs_alone(lambda names, images, format: images.astype("float32").tofile(f"{OUTPUT}/{names[0]}"))
+
+
+def limit_whiten() -> None:
+    """Decode, and make the float32 products and the decomposition that any whitening needs."""
+    import numpy as np
+    from threadpoolctl import threadpool_limits
+
+    rows = np.empty((len(FILES), 32, 32, 3), np.float32)
+    places = {name: place for place, name in enumerate(FILES)}
+    _codecs_alone(lambda names, images, format: np.copyto(rows[places[names[0]] :][: len(names)], images))
+    with threadpool_limits(CORES):
+        _whiten(rows.reshape(len(rows), -1))
 
 
 def limit_prepare(**least_size: int) -> None:

@@ -26,8 +26,8 @@ R = TypeVar("R")
 # Only the command sets this. A library must not fork the program that imports it.
 allowed = False
 
-# Each file holds the lock for about as long as decoding a tenth of this takes. So with one such share for
-# every thread, the lock is free most of the time.
+# Each file holds the lock for about as long as decoding half of this takes. So with one such share for
+# every thread, the lock is free half of the time.
 _FILE_BYTES_A_THREAD = 32 << 10
 _FILES_A_WORKER = 256  # Fewer would not pay for the fork.
 _BYTES_A_WORKER = 40 << 20

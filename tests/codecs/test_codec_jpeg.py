@@ -1,3 +1,4 @@
+import io
 import struct
 
 import cv2
@@ -117,3 +118,11 @@ def test_stereo_views_are_pages_and_previews_are_not():
     assert_array_equal(read_all(stereo)[1].pixels, second)
     with pytest.raises(InputError):
         read_all(stereo[: -entry["Size"]])
+
+
+@pytest.mark.parametrize("stray", [b"", b"\0\0\0"])
+def test_what_looks_like_a_marker_within_a_table_is_none(stray):
+    last_of_table = BASELINE.index(b"\xff\xdb\x00\x43") + 65
+    data = BASELINE[:last_of_table] + b"\xff\xc0\xff\xda" + BASELINE[last_of_table + 4 :]
+    untidy = inserted(data, b"\xff\xc0\x00\x11", stray)
+    assert_array_equal(read_one(untidy).pixels, np.asarray(Image.open(io.BytesIO(data))))
