@@ -290,11 +290,11 @@ def test_an_array_has_an_evident_layout_or_is_asked_for_one(shape, layout):
 
 @pytest.mark.parametrize("suffix", [".jpg", ".png"])
 def test_small_files_that_are_decoded_ahead_come_out_as_each_does_alone(suffix):
-    shapes = [(40, 30, 3), (40, 30, 3), (31, 57, 1), (800, 900, 3), (900, 1400, 3), (20, 20, 3), (9, 8, 3)]
+    shapes = [(40, 30, 3), (40, 30, 3), (31, 57), (800, 900, 3), (900, 1400, 3), (20, 20, 3), (9, 8, 3)]
     save_all("in", [noise(shape, seed=seed) // 8 + 30 for seed, shape in enumerate(shapes)], suffix)
     *whole, broken, last = sorted(Path("in").iterdir())
     broken.write_bytes(broken.read_bytes()[:-40])
-    assert broken.name in cli("minmax", "in", "-o", "together", status=1).stderr
+    assert broken.name in cli("minmax", "in", "-o", "together", status=1).err
     for path in [*whole, last]:
         cli("minmax", path, "-o", f"alone/{path.name}")
         assert Path("together", path.name).read_bytes() == Path("alone", path.name).read_bytes()
