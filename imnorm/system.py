@@ -6,6 +6,8 @@ Inside imnorm a path has forward slashes, which Windows takes too.
 from __future__ import annotations
 
 import contextlib
+import errno
+import io
 import os
 import re
 import signal
@@ -152,10 +154,25 @@ def at_fork(**handlers: Callable[[], object]) -> None:
         os.register_at_fork(**handlers)
 
 
-def use_plain_streams(streams: Iterable[Any]) -> None:
+class _Pipe(io.FileIO):
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except OSError as error:
+            if error.errno == errno.EINVAL:  # How Windows says that the reader has left.
+                raise BrokenPipeError(errno.EPIPE, os.strerror(errno.EPIPE)) from None
+            raise
+
+
+def use_plain_streams() -> None:
     """Redirected text is UTF-8 with \\n. Windows would use a code page, which lacks most letters."""
-    for stream in streams:
-        if WINDOWS and not stream.isatty():
+    if not WINDOWS:
+        return
+    if stat.S_ISFIFO(os.fstat(1).st_mode):
+        sys.stdout = io.TextIOWrapper(io.BufferedWriter(_Pipe(1, "w", closefd=False)))
+    stream: Any
+    for stream in (sys.stdout, sys.stderr):
+        if not stream.isatty():
             stream.reconfigure(encoding="utf-8", errors="backslashreplace", newline="\n")
 
 

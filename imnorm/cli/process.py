@@ -26,7 +26,7 @@ def main() -> NoReturn:
     global is_own
     is_own = True
     _replace_closed_streams()
-    system.use_plain_streams([sys.stdout, sys.stderr])
+    system.use_plain_streams()
     tune()
     for number in system.ENDING_SIGNALS:
         if signal.getsignal(number) != signal.SIG_IGN:

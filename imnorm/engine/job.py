@@ -7,7 +7,7 @@ import hashlib
 import os
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from imnorm.engine import workers
 from imnorm.engine.blocks import Note
@@ -16,6 +16,7 @@ from imnorm.engine.reading.batching import Chunk, Memory
 from imnorm.engine.reading.inputs import Input, Opener
 from imnorm.engine.recipe import Recipe
 from imnorm.errors import InputError, UsageError
+from imnorm.io import kept_open
 from imnorm.io.found import Listing
 from imnorm.io.sources import ArrayRoot, Root, Source, in_one_shard
 from imnorm.kernels.machine import usable_memory
@@ -79,6 +80,10 @@ class Job(contextlib.ExitStack):
         opener.reads_alpha = self.recipe.reads_alpha
         opener.pools_pages = any(map(_pools_pages, self.recipe.steps))
         self.sources = shard_of(self.all_sources, running.shard, self.files_a_group or 1)
+
+    def __enter__(self) -> Self:
+        self.enter_context(kept_open.in_use())
+        return self
 
     def _first_usable(self, recipe_for: Callable[[Input], Recipe]) -> tuple[Input, Recipe]:
         """The first input that the steps can take. A shard plans from the whole list, so that all agree."""

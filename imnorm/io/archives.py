@@ -18,7 +18,7 @@ from collections.abc import Iterator
 from typing import IO, Any, BinaryIO, NamedTuple
 
 from imnorm.errors import ImnormError, InputError
-from imnorm.io import zips
+from imnorm.io import kept_open, zips
 from imnorm.io.sources import Root, Source
 
 _DAMAGE = (
@@ -39,6 +39,14 @@ _OPEN_A_THREAD = 2  # The input, and its masks or goldens.
 
 # Each thread keeps its last archives open, so that a compressed tar is read forwards, once.
 _recent = threading.local()
+
+
+def _forget() -> None:
+    global _recent
+    _recent = threading.local()
+
+
+kept_open.forgetters.append(_forget)
 
 
 class Member(NamedTuple):
@@ -77,6 +85,9 @@ class Cursor(contextlib.ExitStack):
             file = opened.enter_context(archive.file.root.open(archive.file))
             self.opened = archive.parse(file)
             self.push(opened.pop_all())
+
+    def __del__(self) -> None:
+        self.close()
 
     def read(self, place: int, size: int) -> bytes:
         with _reporting_damage():

@@ -20,7 +20,7 @@ import numpy as np
 
 from imnorm import extras
 from imnorm.errors import ImnormError, InputError, UsageError, listed
-from imnorm.io import storage
+from imnorm.io import kept_open, storage
 from imnorm.io.selection import Globs
 from imnorm.io.sources import Root, Source
 
@@ -33,6 +33,14 @@ _PLACES = re.compile("box|polygon|keypoint|segmentation|landmark")
 
 _lock = threading.Lock()
 _cursors: dict[object, _Cursor] = {}
+
+
+def _forget() -> None:
+    with _lock:
+        _cursors.clear()
+
+
+kept_open.forgetters.append(_forget)
 
 
 class NoPictures(UsageError):

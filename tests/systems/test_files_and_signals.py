@@ -1,6 +1,7 @@
 """What each system does in its own way: pipes, open files, locks and interrupts. They need few kernels."""
 
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -8,8 +9,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import cli, noise, process, read, save, save_all, tree
+from support import COMMAND, cli, members_of, noise, process, read, save, save_all, tree, write_shard
 
+import imnorm
 from imnorm import system
 from imnorm.io import arrays
 
@@ -28,6 +30,43 @@ def test_pipes_and_files_are_binary():
 def test_redirected_text_is_utf8():
     save("in/猫é.png", PICTURE)
     assert process("minmax", "in", "-o", "out", "--dry-run").out.decode() == "in/猫é.png -> out/猫é.png\n"
+
+
+def test_a_reader_that_has_left_ends_the_run_quietly():
+    reading, writing = os.pipe()
+    os.close(reading)
+    with open(writing, "wb") as pipe:
+        words = [*COMMAND, "minmax", save("in.png", PICTURE), "-o", "-"]
+        ended = subprocess.run(words, stdout=pipe, stderr=subprocess.PIPE)
+    assert (ended.returncode, ended.stderr) == (141, b"")
+
+
+def assert_closed(folder):
+    if os.name == "nt":
+        shutil.rmtree(folder)
+    else:
+        still_open = [each.path for each in pytest.importorskip("psutil").Process().open_files()]
+        assert not [each for each in still_open if Path(folder).resolve() in Path(each).parents]
+
+
+def test_shards_are_resumed_and_closed_when_the_call_returns():
+    for name in ("0.tar", "1.tar.gz"):
+        write_shard(f"é/{name}", [PICTURE] * 3)
+    imnorm.run("minmax", Path("é"), Path("out"))
+    os.remove("out/0.tar")
+    assert imnorm.run("minmax", Path("é"), Path("out"), resume=True).written == 3
+    np.testing.assert_array_equal(read(members_of("out/0.tar")["0002.png"]), PICTURE)
+    assert_closed("é")
+
+
+def test_a_table_is_replaced_and_closed_when_the_call_returns():
+    pyarrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    os.mkdir("é")
+    row = {"image": {"bytes": save("a.png", PICTURE).read_bytes(), "path": "a.png"}}
+    parquet.write_table(pyarrow.Table.from_pylist([row] * 3), "é/rows.parquet")
+    for _ in range(2):
+        assert imnorm.run("minmax", "é", "out", overwrite=True).written == 3
+    assert_closed("é")
 
 
 def test_a_folder_is_replaced_and_resumed():
