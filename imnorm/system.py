@@ -81,6 +81,23 @@ def legal_name(name: str) -> str:
     return re.sub(_DEVICE, "_", name)
 
 
+def can_be_made(path: str) -> bool:
+    """Whether the parts of a path that are not there yet would be plain files and folders of those names."""
+    path = slashes(path).rstrip("/")
+    while WINDOWS and not os.path.isdir(path) and path != os.path.dirname(path):
+        path, name = os.path.split(path)
+        if name not in (".", "..") and legal_name(name) != name:
+            return False
+    return True
+
+
+def is_for_a_folder(error: Exception) -> bool:
+    """Whether a folder was opened as a file. Windows says only that it may not be."""
+    if WINDOWS and isinstance(error, PermissionError) and not getattr(error, "winerror", None):
+        return isinstance(error.filename, str) and os.path.isdir(error.filename)
+    return isinstance(error, IsADirectoryError)
+
+
 def words_of(text: str) -> list[str]:
     """Split as a shell does. On Windows a backslash is part of a path, and escapes nothing."""
     import shlex

@@ -169,6 +169,7 @@ class Network:
                 )
             except (
                 RuntimeError,
+                IndexError,  # From older releases, for an unknown operator.
                 onnx.version_converter.ConvertError,
                 onnx.shape_inference.InferenceError,
             ) as error:

@@ -222,6 +222,8 @@ def make_folders(folder: str) -> None:
 
 def refuse_special(path: str) -> None:
     """Renaming over a pipe or a device would destroy it, and its reader would get nothing."""
+    if not system.can_be_made(path):
+        raise UsageError("Windows does not allow this name; choose another")
     try:
         mode = os.stat(path).st_mode
     except storage.ABSENT:

@@ -216,7 +216,7 @@ def cause(error: Exception) -> str:
         return "out of memory; lower --jobs or --memory"
     if isinstance(error, FileNotFoundError):
         return "no such file or folder; check the path"
-    if isinstance(error, IsADirectoryError):
+    if system.is_for_a_folder(error):
         return "it is a folder; give a file here"
     if isinstance(error, PermissionError):
         return f"{error.strerror or error}; check its permissions"

@@ -104,6 +104,17 @@ def test_no_key_of_a_store_leads_out_of_the_folder(key, windows_rules):
     assert all(part == part.rstrip(". ") for part in parts)
 
 
+@pytest.mark.parametrize("output", ["in.png:hidden.png", "out/CON.png", "out /", "why?/a.png"])
+def test_an_output_that_windows_cannot_name_is_refused(output, windows_rules):
+    assert "does not allow" in cli("minmax", save("in.png", PICTURE), "-o", output, status=2).err
+    assert os.listdir() == ["in.png"]
+
+
+def test_a_folder_is_not_taken_for_a_forbidden_file():
+    os.mkdir("model")
+    assert "it is a folder" in cli("inspect", "model", status=2).err
+
+
 def test_names_within_a_tar_stay_as_they_are(windows_rules, caseless):
     names = ["CON.png", "a:b.png", "x.png", "X.png"]
     assert "notice" not in cli("minmax", write_tar(*names), "-o", "out").err
