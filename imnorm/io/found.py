@@ -32,9 +32,8 @@ class Listing:
     masks: list[Source] = field(default_factory=list)  # Label masks.
     others: list[Source] = field(default_factory=list)  # What is no image: all if asked for, else a few.
     others_left_out: bool = False  # --include kept annotations out.
-    world_files: dict[str, bool] = field(
-        default_factory=dict
-    )  # By location less suffix: whether it is copied.
+    # By its location without the suffix, whether each is copied.
+    world_files: dict[str, bool] = field(default_factory=dict)
     tables: list[Table] = field(default_factory=list)  # Parquet files, whose rows are among the sources.
     rows: dict[str, str] = field(default_factory=dict)  # By a file's location, its row in a CSV list.
     labels: set[str] = field(default_factory=set)  # Those of a CSV list, also in rows that failed.

@@ -11,6 +11,7 @@ from imnorm.kernels import reduce
 from imnorm.kernels.jit import Array
 
 
+# Each method that a dataclass generates adds to every start, and arrays have no `==` anyway.
 @dataclass(eq=False, repr=False)
 class Summary:
     """`merge` takes the summary of the data that follows, and may reuse either one's arrays."""

@@ -44,9 +44,7 @@ class Metadata:
     icc: bytes = b""
     exif: bytes = b""  # From its byte-order mark on.
     png_colour: tuple[tuple[bytes, bytes], ...] = ()  # Chunks that stand in for a profile.
-    has_unread_colours: bool = (
-        False  # The source declares other colours than sRGB's, in a way that is not read.
-    )
+    has_unread_colours: bool = False  # The source declares others than sRGB's, in a way that is not read.
     has_unread_exif: bool = False
     geotiff: tuple[Tag, ...] = ()
     geojp2: bytes = b""  # The boxes that put a JPEG 2000 file on the map.
