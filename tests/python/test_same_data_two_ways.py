@@ -141,10 +141,12 @@ def test_lenient_names_the_flaw_and_covers_references():
 
 def test_no_error_in_one_file_stops_the_others(monkeypatch):
     save_all("in", [noise((8, 8)), noise((9, 9)), noise((10, 10))])
-    page = png_read.Reader.page
-    monkeypatch.setattr(
-        png_read.Reader, "page", lambda self, index: 1 // (self.shape[1] != 9) and page(self, index)
-    )
+    for name in ("page", "read_together"):
+
+        def failing(self, which, read=getattr(png_read.Reader, name)):  # noqa: B008
+            return 1 // (self.shape[1] != 9) and read(self, which)
+
+        monkeypatch.setattr(png_read.Reader, name, failing)
     with pytest.warns(imnorm.Notice, match="0001.png: an unexpected ZeroDivisionError"):
         assert imnorm.stats("in", on_error="skip")["images"] == 2
 

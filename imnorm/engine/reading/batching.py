@@ -216,7 +216,10 @@ class Batcher:
         first = inputs[0]
         is_small = len(inputs) > 1 or (_stored_bytes(inputs) <= _BYTES_AHEAD and not first.decoded)
         if is_small and not self.early_steps and _are_plain(inputs):
-            values = first.reader.read_together([each.reader for each in inputs])
+            try:
+                values = first.reader.read_together([each.reader for each in inputs])
+            except Exception:  # Reading each alone finds the one at fault.
+                values = None
             if values is not None:
                 block = Block(Batch(for_kernels(values, first.spec), first.spec), inputs)
                 yield Stream(inputs, [range(len(inputs))], [block].__getitem__)
