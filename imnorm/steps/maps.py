@@ -294,7 +294,7 @@ def look_up_into(values: Array, result: Array, table: Array, spec: Spec) -> None
         count = Fixed(lanes) if lanes == 3 else lanes
         pool.split(partial(pointwise.look_up_interleaved, x, out, table, count), len(x) // lanes, 2 * lanes)
     else:
-        cost = 0.75 if x.itemsize == out.itemsize == 1 else 2  # Bytes are looked up a vector at a time.
+        cost = 0.25 if x.itemsize == out.itemsize == 1 else 2  # Bytes are looked up a vector at a time.
         pool.split(partial(pointwise.look_up, x, out, table, inner), len(x), cost)
 
 
