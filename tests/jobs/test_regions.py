@@ -368,8 +368,13 @@ def rehearse(monkeypatch):
 @pytest.fixture
 def wholes_read(monkeypatch):
     """Gives the name of each input that a pass reads whole."""
-    seen, load = [], Batcher._load
-    monkeypatch.setattr(Batcher, "_load", lambda *given: seen.append(given[1].source.name) or load(*given))
+    seen, together = [], Batcher._together
+
+    def noting(batcher, inputs):
+        seen.extend(each.source.name for each in inputs)
+        return together(batcher, inputs)
+
+    monkeypatch.setattr(Batcher, "_together", noting)
     return seen
 
 
