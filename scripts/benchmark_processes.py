@@ -45,10 +45,9 @@ class Contender(NamedTuple):
     cores: tuple[int, ...] = CORES
 
     def _run_under(self, watcher: list[Any]) -> subprocess.CompletedProcess[str]:
-        # In this order: a virtual machine soon gives freed memory away, and the run would pay to get it back.
-        os.sync()
         shutil.rmtree(self.output, ignore_errors=True)
         self.output.mkdir(parents=True)
+        os.sync()
         with open(self.output.with_suffix(".txt"), "w") as printed:
             words = list(map(str, [*watcher, *self.words]))
             return subprocess.run(
