@@ -221,8 +221,7 @@ class Batcher:
             except Exception:  # Reading each alone finds the one at fault.
                 values = None
             if values is not None:
-                block = Block(Batch(for_kernels(values, first.spec), first.spec), inputs)
-                yield Stream(inputs, [range(len(inputs))], [block].__getitem__)
+                yield Stream.of([Block(Batch(for_kernels(values, first.spec), first.spec), inputs)])
                 return
         blocks: list[Block] = []
         for each in inputs:

@@ -67,10 +67,8 @@ class Reader(ImageFile):
         """Each is decoded straight into its place."""
         if not all(isinstance(each, Reader) and each.first.is_plain() for each in readers):
             return None
+        images = np.empty((len(readers), *self.shape[1:]), np.uint8)
         try:
-            if len(readers) == 1:
-                return self.first.decode_as_usual(self.first.data)[None]
-            images = np.empty((len(readers), *self.shape[1:]), np.uint8)
             for each, image in zip(readers, images, strict=True):
                 each.first.decode_as_usual(each.first.data, image)
         except ValueError:
