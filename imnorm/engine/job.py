@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import itertools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -33,6 +34,7 @@ _BASELINE_BYTES = 100 << 20  # Python, NumPy, LLVM and the codecs, before any da
 _BYTES_A_SOURCE = 400
 _LEAST_WORKING_BYTES = 16 << 20
 _LEAST_FOR_AN_IMAGE = 64 << 20
+_LONG_JOB_BYTES = 8 << 20
 
 
 class Stopped(InputError):
@@ -79,6 +81,7 @@ class Job(contextlib.ExitStack):
         self.first, self.recipe = self._first_usable(recipe_for)
         opener.reads_alpha = self.recipe.reads_alpha
         opener.pools_pages = any(map(_pools_pages, self.recipe.steps))
+        opener.is_long_job = _exceed(self.all_sources, _LONG_JOB_BYTES)
         self.sources = shard_of(self.all_sources, running.shard, self.files_a_group or 1)
 
     def __enter__(self) -> Self:
@@ -268,6 +271,10 @@ class Job(contextlib.ExitStack):
 def _pools_pages(step: Step) -> bool:
     """Whether the pages of a file share what the step learns, or has learned."""
     return step.scope not in (None, "image") or bool(step.params and not step.keeps_channels_apart)
+
+
+def _exceed(sources: Sequence[Source], size: int) -> bool:
+    return any(total > size for total in itertools.accumulate(source.size for source in sources))
 
 
 def _sampled(items: Sequence[T], count: int | None, seed: int) -> Sequence[T]:

@@ -62,6 +62,7 @@ class Reader(ABC):
     leaves_out_views = False  # It has a thumbnail, label or pyramid that --all-pages would read.
     is_masked = False  # Its values are NumPy's masked arrays.
     channels_first = False  # It comes from a library whose habit that is.
+    is_in_long_job = False  # A quicker decoder is then worth loading, or even compiling.
 
     @property
     def reads_as_version_1(self) -> bool:

@@ -7,7 +7,7 @@ from itertools import product
 from typing import Any
 
 import numpy as np
-from numpy import float32, float64, int32, int64, uint8, uint16, uint32, uint64
+from numpy import float32, float64, int16, int32, int64, uint8, uint16, uint32, uint64
 
 from imnorm.kernels import (
     colour,
@@ -24,6 +24,7 @@ from imnorm.kernels import (
     tiles,
 )
 from imnorm.kernels.jit import Fixed, Kernel, Signature
+from imnorm.kernels.jpeg import decoder
 
 Variants = Iterator[tuple[Kernel[...], Signature]]
 
@@ -172,10 +173,18 @@ def _png() -> Variants:
     yield png.filter_rows, (rows, zeros, rows, int, int)
 
 
+def _jpeg() -> Variants:
+    given = array(uint8, 1), array(uint8, 2), array(uint8, 1), array(uint16, 1)
+    tables = array(int64, 1), array(uint8, 2), array(uint32, 2), array(uint64, 2)
+    scratch = array(uint8, 1), array(int16, 3), array(int32, 1), array(uint8, 3), array(uint16, 2)
+    yield decoder.decode_usual, (*given, *tables, *scratch)
+
+
 def variants() -> Variants:
     for family in (_pointwise, _statistics, _histograms, _colour, _contrast, _response, _resampling, _png):
         yield from family()
     yield from _stains()
+    yield from _jpeg()
 
 
 KERNELS = list(dict.fromkeys(kernel for kernel, _ in variants()))

@@ -83,8 +83,8 @@ def test_warm_ends_when_a_worker_is_killed(monkeypatch):
 
 def test_the_catalogue_lists_every_kernel():
     modules = [
-        importlib.import_module(f"imnorm.kernels.{each.name}")
-        for each in pkgutil.iter_modules(kernels.__path__)
+        importlib.import_module(each.name)
+        for each in pkgutil.walk_packages(kernels.__path__, "imnorm.kernels.")
     ]
     found = {value for module in modules for value in vars(module).values() if isinstance(value, jit.Kernel)}
     assert found == set(catalogue.KERNELS)

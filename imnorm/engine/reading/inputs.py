@@ -44,6 +44,7 @@ class Opener:
     decoded: tuple[Source, Page] | None = None  # The page that the job was planned from.
     reads_alpha: bool = False  # A step needs it, whatever the output.
     draft: LeastShape | None = None
+    is_long_job: bool = False
     pools_pages: bool = False  # Statistics are taken across the pages of a file.
     room: int = 0  # The memory that one sample may take, if there is a limit.
     ceiling: int | None = None  # The most that one may take past that, if not all of the machine's.
@@ -61,6 +62,7 @@ class Opener:
     def open(self, position: int, source: Source, data: bytes | None = None) -> Input:
         """`data` is the file's content, if that has been fetched already."""
         reader = formats.open_source(source, self.reading, data)
+        reader.is_in_long_job = self.is_long_job
         try:
             opened = Input(position, source, reader, self)
             if opened.layout:

@@ -1,4 +1,7 @@
-"""Read JPEG through libjpeg-turbo, with its warnings as errors: it would paint missing data grey."""
+"""Read JPEG through libjpeg-turbo, with its warnings as errors: it would paint missing data grey.
+
+A long job first tries `kernels.jpeg`, which gives the same pixels sooner.
+"""
 
 from __future__ import annotations
 
@@ -33,9 +36,20 @@ _COLOUR_SPACES = {1: "GRAY", 3: "RGB", 4: "CMYK"}
 _JFIF_UNITS: dict[int, Unit] = {1: "inch", 2: "cm"}
 _PICTURE_LIST, _MULTI_FRAME = 0xB002, 0x02
 _MAX_STRAY_BYTES = 16
+# Our decoder gains on the coded data alone, so a small file or a smooth picture is as quick without it.
+_LEAST_BYTES, _LEAST_BYTES_A_BLOCK = 16 << 10, 4
 _LEAST_DRAFTED = 32  # Below this, two reductions may give one size.
 _STRAY_AT_END = re.compile(r"(\d+) extraneous bytes before marker 0xd9")
 _MOST_PIXELS_A_BYTE = 1024  # Huffman coding takes a bit for each 8x8 block, and sampling can halve those.
+
+
+@functools.cache
+def _quick_decoder() -> Callable[[bytes, Array], bool]:
+    """Ours. Without wide vectors, it would be no quicker than libjpeg."""
+    from imnorm.kernels import cpus
+    from imnorm.kernels.jpeg import decoder
+
+    return decoder.decode if cpus.host().has("avx2") else lambda data, out: False
 
 
 class Reader(ImageFile):
@@ -68,16 +82,14 @@ class Reader(ImageFile):
         if not all(isinstance(each, Reader) and each.first.is_plain() for each in readers):
             return None
         images = np.empty((len(readers), *self.shape[1:]), np.uint8)
-        try:
-            for each, image in zip(readers, images, strict=True):
+        for each, image in zip(readers, images, strict=True):
+            if not (self.is_in_long_job and each.first.decode_quickly(image)):
                 each.first.decode_as_usual(each.first.data, image)
-        except ValueError:
-            return None
         return images
 
     def _read(self, index: int) -> Page:
         picture = self._pictures[index]
-        samples = picture.decode()
+        samples = picture.decode(self.is_in_long_job)
         if picture.has_stray_bytes:
             self.flaws |= {"stray bytes in its image data"}
         if samples.shape[2] == 4:
@@ -150,15 +162,27 @@ class _Picture:
         views = [(at, size) for kind, size, at in rows if (kind >> 16) & 0xFF == _MULTI_FRAME]
         return [listed[at : at + size] for at, size in views if at]
 
-    def decode(self) -> Array:
+    def decode(self, tries_quickly: bool) -> Array:
         if not self.ordinary:
             return self._decode_unusual()
+        if tries_quickly and self.decode_quickly(samples := np.empty(self.shape, np.uint8)):
+            return samples
         # libjpeg paints the whole picture before it reports missing data, which is costly for a false size.
         suspect = self._blocks > max(len(self.data), CHEAP_PIXELS // 64)
         if not (suspect and jpeg_scans.warning(self.data)):
             with contextlib.suppress(ValueError):
                 return self.decode_as_usual(self.data)
         return self._decode_untidy()
+
+    def decode_quickly(self, out: Array) -> bool:
+        """Whether our own decoder took the picture. What it declines is for libjpeg to judge."""
+        is_detailed = len(self.data) >= max(_LEAST_BYTES, _LEAST_BYTES_A_BLOCK * self._blocks)
+        return (
+            is_detailed
+            and self._process in jpeg_scans.PLAIN
+            and self.reduction == 1
+            and _quick_decoder()(self.data, out)
+        )
 
     def decode_as_usual(self, data: bytes, out: Array | None = None, *, strict: bool = True) -> Array:
         space = _COLOUR_SPACES[self.shape[2]]

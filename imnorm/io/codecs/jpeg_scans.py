@@ -14,7 +14,8 @@ from collections.abc import Iterator
 import simplejpeg  # type: ignore[import-untyped]
 
 END, SCAN, JFIF, APP1, APP2 = 0xD9, 0xDA, 0xE0, 0xE1, 0xE2
-SEQUENTIAL, PROGRESSIVE, LOSSLESS = (0xC0, 0xC1, 0xC9), (0xC2, 0xCA), (0xC3, 0xCB)
+PLAIN = (0xC0, 0xC1)  # Sequential, with Huffman codes.
+SEQUENTIAL, PROGRESSIVE, LOSSLESS = (*PLAIN, 0xC9), (0xC2, 0xCA), (0xC3, 0xCB)
 FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 FIRST_ARITHMETIC = 0xC9
 END_MARKER = b"\xff\xd9"

@@ -1,0 +1,184 @@
+"""Decode a JPEG one row of its units at a time. A unit has a block of each colour, and the luma over it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from imnorm.kernels.jit import Array, helper, kernel
+from imnorm.kernels.jpeg.headers import (
+    AC_CODES,
+    DC_CODES,
+    FRAME,
+    PLACES,
+    QUANTISATION,
+    RESTARTS,
+    SCAN,
+    find_segments,
+    number_at,
+)
+from imnorm.kernels.jpeg.huffman import (
+    BLOCK_BYTES,
+    CODES,
+    INDICES,
+    PAIRS,
+    bytes_read,
+    fill_codes,
+    fill_pairs,
+    read_block,
+    start_reading,
+    unstuff,
+)
+from imnorm.kernels.jpeg.pixels import TILE_BLOCKS, interpolate, render_tile, to_rgb
+
+_FIRST_RESTART, _END = 0xFFD0, 0xFFD9
+_KEPT_ROWS = 32  # Of each component: interpolation looks into the row of units before.
+_OVERRUN = 7 * BLOCK_BYTES  # The end of the data is looked for only after each unit, of up to six blocks.
+
+# For each coefficient in the file's order, its place in a tile: to and fro along a block's diagonals.
+_ZIGZAG = sorted(range(64), key=lambda at: (at // 8 + at % 8, at if (at // 8 + at) % 2 else -at))
+_ORDER = np.array(_ZIGZAG + [64] * (INDICES - 64), np.uint16) * TILE_BLOCKS
+
+
+def decode(data: bytes, out: Array) -> bool:
+    """Fill (H, W, C) bytes with the picture. False if it is of another kind or size, or has any flaw."""
+    height, width, channels = out.shape
+    tiles, done = -(-width // (8 * TILE_BLOCKS)), np.zeros(1, np.uint8)
+    decode_usual(
+        np.frombuffer(data, np.uint8),
+        out.reshape(height, -1),
+        done,
+        _ORDER,
+        np.zeros(PLACES + channels, np.int64),
+        np.empty((channels, 64 * TILE_BLOCKS), np.uint8),
+        np.empty((8, CODES), np.uint32),
+        np.empty((4, PAIRS), np.uint64),
+        np.empty(len(data) + _OVERRUN, np.uint8),
+        np.zeros((4, tiles, 65 * TILE_BLOCKS), np.int16),
+        np.empty(65 * TILE_BLOCKS, np.int32),
+        np.empty((channels, _KEPT_ROWS, tiles * TILE_BLOCKS * 8), np.uint8),
+        np.empty((3, width + 2), np.uint16),
+    )
+    return bool(done.item())
+
+
+@helper
+def _fill_tables(data: Array, places: Array, order: Array, steps: Array, codes: Array, pairs: Array) -> bool:
+    for number in range(8):
+        at, is_ac = places[DC_CODES + number], number >= 4
+        if at and not fill_codes(data, at, is_ac, codes[number]):
+            return False
+        if at and is_ac:
+            fill_pairs(codes[number], pairs[number - 4])
+    for component in range(len(steps)):
+        at = places[QUANTISATION + data[places[FRAME] + 8 + 3 * component]]
+        numbers = np.int64(data[places[SCAN] + 2 + 2 * component])
+        if not (at and data[at] and places[DC_CODES + (numbers >> 4)] and places[AC_CODES + (numbers & 3)]):
+            return False
+        for index in range(64):
+            steps[component, order[index] : order[index] + TILE_BLOCKS] = data[at + index]
+    return True
+
+
+@helper
+def _read_unit(
+    clean: Array, reading: Any, scan: Array, tables: Any, levels: Array, strips: Array, x: int, sampling: Any
+) -> tuple[bool, Any]:
+    """Into the column `x` of the `strips`: two for rows of luma blocks, and one for each colour."""
+    (codes, pairs, order), (across, down) = tables, sampling
+    for component in range(len(levels)):
+        numbers = np.uint64(scan[2 + 2 * component])
+        dc, ac = numbers >> 4, numbers & np.uint64(3)
+        own = codes[dc], codes[ac + np.uint64(4)], pairs[ac], order
+        for number in range(1 if component else across * down):
+            strip = np.uint64(component + 1 if component else number >> 1)
+            tile, lane = divmod(
+                np.uint64(x if component else x * across + (number & 1)), np.uint64(TILE_BLOCKS)
+            )
+            is_sound, reading, levels[component] = read_block(
+                clean, reading, levels[component], own, strips[strip, tile], lane
+            )
+            if not is_sound:
+                return False, reading
+    return True, reading
+
+
+@helper
+def _write_row(planes: Array, y: int, across: int, down: int, lines: Array, out: Array) -> None:
+    row, luma = out[y], planes[0, y % _KEPT_ROWS]
+    if len(planes) == 1:
+        for i in range(len(row)):
+            row[i] = luma[i]
+        return
+    near = far = y // down
+    if down == 2:
+        far = min(max(near + (1 if y % 2 else -1), 0), (len(out) - 1) // 2)
+    blue, red = planes[1, near % _KEPT_ROWS], planes[2, near % _KEPT_ROWS]
+    if across == 2:
+        count = (len(row) // 3 + 1) // 2
+        for component in range(1, 3):
+            nearer, further = planes[component, near % _KEPT_ROWS], planes[component, far % _KEPT_ROWS]
+            interpolate(nearer, further, count, down == 2, lines[0], lines[component].view(np.uint8))
+        blue, red = lines[1].view(np.uint8), lines[2].view(np.uint8)
+    to_rgb(luma, blue, red, row)
+
+
+@kernel()
+def decode_usual(
+    data: Array,
+    out: Array,
+    done: Array,
+    order: Array,
+    places: Array,
+    steps: Array,
+    codes: Array,
+    pairs: Array,
+    clean: Array,
+    strips: Array,
+    work: Array,
+    planes: Array,
+    lines: Array,
+) -> None:
+    """The arrays from `places` on are scratch, sized as in `decode`. No index rests on the file alone."""
+    channels = len(planes)
+    height, width = len(out), out.shape[1] // channels
+    at = find_segments(data, places)
+    frame, scan, levels = places[FRAME], data[places[SCAN] :], places[PLACES:]
+    if not at or number_at(data, frame + 1) != height or number_at(data, frame + 3) != width:
+        return
+    if data[frame + 5] != channels or not _fill_tables(data, places, order, steps, codes, pairs):
+        return
+    across, down = divmod(number_at(data, frame + 6) & 0xFF, 16)  # The luma's blocks in a unit.
+    columns, rows = -(-width // (8 * across)), -(-height // (8 * down))
+    interval = (number_at(data, places[RESTARTS]) if places[RESTARTS] else 0) or columns * rows
+    work = work[-np.int64(work.ctypes.data) % 64 // 4 :]  # So that no vector straddles two cache lines.
+    reading, tables = start_reading(), (codes, pairs, order)
+    length = left_in_interval = intervals = written = 0
+    for row in range(rows):
+        for x in range(columns):
+            if not left_in_interval:
+                length, at = unstuff(data, at, clean)
+                units_left = columns * (rows - row) - x
+                marker = _END if units_left <= interval else _FIRST_RESTART + intervals % 8
+                if at + 2 > len(data) or number_at(data, at) != marker:
+                    return
+                at, intervals, left_in_interval = at + 2, intervals + 1, min(interval, units_left)
+                reading, levels[:] = start_reading(), 0
+            is_sound, reading = _read_unit(clean, reading, scan, tables, levels, strips, x, (across, down))
+            left_in_interval -= 1
+            unread = length - bytes_read(reading)
+            if not is_sound or unread < 0 or (unread and not left_in_interval):
+                return
+        for number in range(down + channels - 1):
+            component = max(number - down + 1, 0)
+            top = 8 * (row if component else row * down + number) % _KEPT_ROWS
+            strip, samples = strips[component + 1 if component else number], planes[component, top : top + 8]
+            for left in range(0, columns if component else columns * across, TILE_BLOCKS):
+                if not render_tile(strip[left // TILE_BLOCKS], steps[component], work, samples, left):
+                    return
+        ready = height if row == rows - 1 else 8 * down * (row + 1) - 1
+        for y in range(written, ready):
+            _write_row(planes, y, across, down, lines, out)
+        written = ready
+    done[0] = 1
