@@ -166,6 +166,18 @@ def c_function(name: str) -> Any:
     return None if WINDOWS else getattr(ctypes.CDLL(None), name, None)
 
 
+def reserve(descriptor: int, size: int) -> None:
+    """Set room aside for a file, where that is quick, so that writing need not find it page by page.
+
+    `os.posix_fallocate` would write every page where the file system cannot do this.
+    """
+    import ctypes
+
+    allocate, before = c_function("fallocate64"), os.fstat(descriptor).st_size
+    if allocate and allocate(descriptor, 0, ctypes.c_int64(0), ctypes.c_int64(size)):
+        os.ftruncate(descriptor, before)  # A disk that is too small must not stay full.
+
+
 def at_fork(**handlers: Callable[[], object]) -> None:
     if sys.platform != "win32":
         os.register_at_fork(**handlers)

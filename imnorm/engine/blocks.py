@@ -76,12 +76,13 @@ class Block(NamedTuple):
 
 
 class Stream(NamedTuple):
-    """The blocks of one input, one block of small inputs, or the blocks of a mini-batch of inputs."""
+    """The blocks of one input, or blocks of small inputs, which may be a mini-batch."""
 
     inputs: Sequence[Input]
     rows: Sequence[range]  # For each block, which samples of its input it holds.
     load: Callable[[int], Block]  # Reads a block, given its number.
     window: int | None = None  # How many blocks may be in memory at once.
+    bytes_ahead: int = 0  # So much of the results may be made before the first is used.
 
     @classmethod
     def of(cls, blocks: Sequence[Block]) -> Stream:

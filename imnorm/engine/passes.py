@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -76,6 +76,7 @@ class Work:
     most_in_flight: int | None = None  # For large summaries, how many may be under way at once.
     is_local = True  # It needs no connection to a store.
     has_rows = False
+    mixes_sizes = False  # It takes the results themselves, whichever small inputs share a stream.
     takes_bands = False  # It can do with a block that has `bands` in place of its values.
 
     def rendering(self, first: Input) -> Rendering | None:
@@ -147,6 +148,8 @@ def process(
     if made is None:
         stream = groups.with_groups_learned(stream, recipe, work.stops[-1])
         made = stream.map(run, work.wants(stream))
+        if stream.bytes_ahead:
+            made = _in_spurts(made, stream.bytes_ahead)
     with contextlib.closing(made) as results:
         if rows is None or not work.has_rows:
             return work.of_stream(stream, results)
@@ -159,6 +162,18 @@ def process(
         for unused in results:  # Of an output that an earlier run finished.
             tell(unused)
         return summary
+
+
+def _in_spurts(results: Iterator[Block], most_bytes: int) -> Generator[Block, None, None]:
+    """Several in a row, since an encoder between them would drive Python's code out of the CPU's caches."""
+    made, size = [], 0
+    for block in results:
+        made.append(block)
+        size += block.batch.values.nbytes
+        if size >= most_bytes:
+            yield from made
+            made, size = [], 0
+    yield from made
 
 
 @dataclass(eq=False, repr=False)
@@ -199,7 +214,10 @@ class Pass:
             return self._carry(chunk)
         tally = Tally()
         group: list[Block] = []
-        batcher = Batcher(self.opener, self.memory, self.recipe, self.early_steps, self.chunks_are_groups)
+        mixes_sizes = self.work.mixes_sizes and all(step.scope != "batch" for step in self.recipe.steps)
+        batcher = Batcher(
+            self.opener, self.memory, self.recipe, self.early_steps, self.chunks_are_groups, mixes_sizes
+        )
         with np.errstate(all="ignore"), contextlib.closing(batcher.streams(chunk)) as streams:
             for stream in streams:
                 if isinstance(stream, Failure):
@@ -238,8 +256,9 @@ class Pass:
             raise
         except Exception as error:
             if len(stream.inputs) > 1 and not self.chunks_are_groups:  # Find the one at fault.
-                for block in stream.load(0).by_input():
-                    self._run_stream(Stream.of([block]), tally)
+                for number in range(len(stream.rows)):
+                    for block in stream.load(number).by_input():
+                        self._run_stream(Stream.of([block]), tally)
             else:
                 for each in stream.inputs:
                     tally.fail(Failure(each.position, each.source, error))

@@ -60,6 +60,7 @@ class _Dry(Work):
         for name, default in vars(Work).items():  # All that a work tells a pass about itself.
             if not (name.startswith("_") or callable(default)):
                 setattr(self, name, getattr(work, name))
+        self.mixes_sizes = False  # It gives no results.
 
     def rendering(self, first: Input) -> Rendering | None:
         return self._work.rendering(first)

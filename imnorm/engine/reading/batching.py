@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -64,6 +65,7 @@ class Batcher:
     recipe: Recipe
     early_steps: int  # These run on each file alone, so that pictures of different sizes can share a block.
     joins_files: bool = False  # Those of a chunk make one mini-batch.
+    mixes_sizes: bool = False  # Small files of different sizes may share a stream.
     notes: list[Note] = field(default_factory=list)
 
     def streams(self, chunk: Chunk) -> Generator[Stream | Failure, None, None]:
@@ -108,13 +110,32 @@ class Batcher:
             if len(rows) > 1 or inputs[0].in_bands:
                 yield Stream(inputs, rows, self._loader(inputs[0], rows), window), cost
             else:
-                yield from ((item, cost) for item in self._together(inputs))
+                is_small = len(inputs) > 1 or (
+                    _stored_bytes(inputs) <= _BYTES_AHEAD and not inputs[0].decoded
+                )
+                are_plain = is_small and not self.early_steps and _are_plain(inputs)
+                yield from ((_streamed(item), cost) for item in self._blocks(inputs, are_plain))
 
     def _read_ahead(self, run: list[list[Input]]) -> Iterator[tuple[Stream | Failure, int]]:
         sizes = [_stored_bytes(inputs) for inputs in run]
         cost = sum(sizes) + self._cut(run[sizes.index(max(sizes))])[2]
-        with self.memory.allowance.borrow(cost):
-            yield from [(item, cost) for inputs in run for item in self._together(inputs)]
+        spare = self._bytes_ahead() if self.mixes_sizes else 0
+        with self.memory.allowance.borrow(cost + spare):
+            read = [item for inputs in run for item in self._blocks(inputs, are_plain=True)]
+            for recipe, items in itertools.groupby(read, self._recipe_if_mixed):
+                if recipe:
+                    blocks = cast(list[Block], list(items))
+                    yield Stream.of(blocks)._replace(window=1, bytes_ahead=spare), cost
+                else:
+                    yield from ((_streamed(item), cost) for item in items)
+
+    def _recipe_if_mixed(self, item: Block | Failure) -> Recipe | None:
+        if isinstance(item, Failure) or not self.mixes_sizes:
+            return None
+        return self.recipe.for_source(item.inputs[0].source)
+
+    def _bytes_ahead(self) -> int:
+        return min(_BYTES_AHEAD, self.memory.allowance.total // (4 * pool.jobs()))
 
     def _runs(self, chunk: Chunk) -> Iterator[list[list[Input]] | Failure]:
         """Small files are opened in a row, then decoded in a row, and only then processed.
@@ -122,7 +143,7 @@ class Batcher:
         A decoder drives Python's code out of the CPU's caches, so each stage is quicker without it between.
         """
         run: list[list[Input]] = []
-        held, most = 0, min(_BYTES_AHEAD, self.memory.allowance.total // (4 * pool.jobs()))
+        held, most = 0, self._bytes_ahead()
         for inputs in self._alike(chunk):
             size = most
             if not (isinstance(inputs, Failure) or self.early_steps) and _are_plain(inputs):
@@ -211,17 +232,16 @@ class Batcher:
     def _load(self, opened: Input, rows: range) -> Block:
         return self.recipe.run(opened.read(rows), self.early_steps, self.notes)
 
-    def _together(self, inputs: Sequence[Input]) -> Iterator[Stream | Failure]:
+    def _blocks(self, inputs: Sequence[Input], are_plain: bool) -> Iterator[Block | Failure]:
         """The inputs as one block, or as the blocks before and after each one that fails."""
         first = inputs[0]
-        is_small = len(inputs) > 1 or (_stored_bytes(inputs) <= _BYTES_AHEAD and not first.decoded)
-        if is_small and not self.early_steps and _are_plain(inputs):
+        if are_plain:
             try:
                 values = first.reader.read_together([each.reader for each in inputs])
             except Exception:  # Reading each alone finds the one at fault.
                 values = None
             if values is not None:
-                yield Stream.of([Block(Batch(for_kernels(values, first.spec), first.spec), inputs)])
+                yield Block(Batch(for_kernels(values, first.spec), first.spec), inputs)
                 return
         blocks: list[Block] = []
         for each in inputs:
@@ -270,7 +290,11 @@ def _stored_bytes(inputs: Sequence[Input]) -> int:
     return len(inputs) * spec.size * spec.source.dtype.itemsize
 
 
-def _take_joined(blocks: list[Block]) -> Stream:
+def _streamed(item: Block | Failure) -> Stream | Failure:
+    return item if isinstance(item, Failure) else Stream.of([item])
+
+
+def _take_joined(blocks: list[Block]) -> Block:
     """Empty the list into one block."""
     joined = blocks[0]
     if len(blocks) > 1:
@@ -279,4 +303,4 @@ def _take_joined(blocks: list[Block]) -> Stream:
         inputs = [block.inputs[0] for block in blocks]
         joined = Block(Batch(values, joined.batch.spec, mask), inputs, done=joined.done)
     blocks.clear()
-    return Stream.of([joined])
+    return joined

@@ -30,6 +30,7 @@ from imnorm.settings import Writing
 class Folder(Sink):
     """Its summary has the position and the page count of each source that became a file a page."""
 
+    mixes_sizes = True
     _plan: FolderPlan
 
     def __init__(self, job: Job, settings: Writing, naming: Naming) -> None:

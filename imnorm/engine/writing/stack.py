@@ -34,6 +34,7 @@ class Stack(Sink):
     """Its summary has, for each stream, the run of its rows in the stack and then that in the masks."""
 
     in_rows = True
+    mixes_sizes = True
 
     def __init__(self, job: Job, settings: Writing, classes: Sequence[str] | None) -> None:
         super().__init__(job, settings)
@@ -77,6 +78,8 @@ class Stack(Sink):
         self._kind, self._first_name = (result, plan.dtype), job.first.source.location
         slot_rows = job.first.results
         self._stacks.append(StackFile(self.settings.output, result.sample_shape, plan.dtype, slot_rows))
+        if job.first.is_one_sample:
+            self._stacks[0].reserve(len(job.sources))
         if self._masks_file:
             self._first_mask, shape, dtype = self.follower.first_row(job, self._pairs)
             self._stacks.append(StackFile(self._masks_file, shape, dtype, slot_rows))

@@ -56,6 +56,11 @@ class StackFile:
     def _slot(self, position: int) -> int:
         return self._start + position * self._slot_rows * self._row_bytes
 
+    def reserve(self, slots: int) -> None:
+        assert self._file
+        with sinks.writing(self._location):
+            system.reserve(self._file.fileno(), self._slot(slots))
+
     def _write_at(self, offset: int, data: Iterable[memoryview]) -> None:
         kept = self._file
         with sinks.writing(self._location), contextlib.nullcontext(kept) if kept else self._opened() as file:
