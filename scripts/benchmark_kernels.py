@@ -11,7 +11,6 @@ from pathlib import Path
 from subprocess import PIPE
 from typing import Any, NamedTuple
 
-import albucore
 import cv2
 import numpy as np
 import onnxruntime
@@ -24,6 +23,10 @@ try:
     import torch
 except ImportError:
     torch = None
+try:
+    import albucore
+except ImportError:  # It needs PyTorch.
+    albucore = None
 
 Call = Callable[[], Any]
 
@@ -160,6 +163,9 @@ def _timer_of(tree: Path, cores: int) -> Iterator[Callable[[str], float]]:
 
 
 def _result(contest: Contest, cores: int, runs: int, baseline: Callable[[str], float] | None) -> Result:
+    if not albucore and "albucore" in contest.peers:
+        peers = {name: call for name, call in contest.peers.items() if name != "albucore"}
+        contest = contest._replace(peers=peers, absent=("albucore",))
     ours = contest.ours()
     gaps = [
         np.abs(np.asarray(peer(), float).reshape(ours.shape) - ours).max() for peer in contest.peers.values()

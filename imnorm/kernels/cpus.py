@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import os
+import sys
 from typing import Any, NamedTuple
 
 
@@ -37,7 +39,21 @@ _LEVELS = {
 }
 
 
+# What Linux calls those features, where that is not LLVM's name.
+_FROM_LINUX = {
+    "lahf_lm": "sahf",
+    "pni": "sse3",
+    "sse4_1": "sse4.1",
+    "sse4_2": "sse4.2",
+    "bmi1": "bmi",
+    "abm": "lzcnt",
+    "avx512_vnni": "avx512vnni",
+}
+
+
 def architecture() -> str:
+    if _as_linux_lists_it():
+        return "x86_64"
     name = llvm().get_process_triple().partition("-")[0]
     return "aarch64" if name == "arm64" else name
 
@@ -48,13 +64,45 @@ def levels() -> dict[str, Cpu]:
 
 def fitting_levels() -> list[Cpu]:
     """Those whose code this CPU can run, the best first. None if the user has named a CPU to compile for."""
-    if "NUMBA_CPU_NAME" in os.environ or "NUMBA_CPU_FEATURES" in os.environ:
+    if _is_overridden():
         return []
     return [level for level in levels().values() if host().runs_code_for(level)]
 
 
+def _is_overridden() -> bool:
+    return "NUMBA_CPU_NAME" in os.environ or "NUMBA_CPU_FEATURES" in os.environ
+
+
 @functools.cache
 def host() -> Cpu:
+    """What tells the `target` from any other CPU, if possible without the time that loading LLVM takes."""
+    return target() if _is_overridden() else _as_linux_lists_it() or target()
+
+
+@functools.cache
+def _as_linux_lists_it() -> Cpu | None:
+    """For an x86-64 CPU. An emulator may have fewer features than Linux lists, so NumPy must agree."""
+    if sys.platform != "linux":
+        return None
+    try:
+        from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
+
+        with open("/proc/cpuinfo", "rb") as file:
+            lines = [line.decode("latin-1").partition(":") for line in itertools.takewhile(bytes.strip, file)]
+    except (ImportError, OSError):
+        return None
+    fields = {key.strip(): value.strip() for key, _, value in lines}
+    flags = sorted(_FROM_LINUX.get(flag, flag) for flag in fields.get("flags", "").split())
+    found = sorted(name.lower() for name, is_there in __cpu_features__.items() if is_there)
+    vectors = {"sse2", "avx2", "avx512f", "avx512vbmi"}
+    if "sse2" not in flags or vectors.intersection(flags) != vectors.intersection(found):
+        return None
+    model = [fields.get(key, "") for key in ("vendor_id", "cpu family", "model")]
+    return Cpu(" ".join(model + found), ",".join(f"+{flag}" for flag in flags))
+
+
+@functools.cache
+def target() -> Cpu:
     """This CPU, or the one that Numba has been told to compile for."""
     try:
         features = llvm().get_host_cpu_features().flatten()
@@ -66,9 +114,9 @@ def host() -> Cpu:
 
 def target_machine() -> Any:
     """With the options that Numba gives its own."""
-    target = llvm().Target.from_triple(llvm().get_process_triple())
+    system = llvm().Target.from_triple(llvm().get_process_triple())
     relocation = "static" if architecture() == "x86_64" else "default"
-    return target.create_target_machine(*host(), opt=3, reloc=relocation, codemodel="jitdefault", jit=True)
+    return system.create_target_machine(*target(), opt=3, reloc=relocation, codemodel="jitdefault", jit=True)
 
 
 @functools.cache

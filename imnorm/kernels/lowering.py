@@ -61,9 +61,9 @@ def array_of(typing: Any, address: Any, reference: Any) -> Any:
 
 def replace(helper: Callable[..., Any]) -> bool:
     """Give `helper` a faster body if this CPU has one. Both bodies compute the same values."""
-    if helper.__name__ != "look_up_bytes" or not cpus.host().has("avx2"):
+    if helper.__name__ != "look_up_bytes" or not cpus.target().has("avx2"):
         return False
-    width, prepare = (64, _permutes) if cpus.host().has("avx512vbmi") else (32, _shuffles)
+    width, prepare = (64, _permutes) if cpus.target().has("avx512vbmi") else (32, _shuffles)
 
     @intrinsic  # type: ignore[untyped-decorator]
     def vectorised(typing: Any, x: Any, table: Any, out: Any) -> Any:

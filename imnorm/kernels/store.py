@@ -17,6 +17,8 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import llvmlite
+
 from imnorm import system
 from imnorm.kernels import cpus
 
@@ -168,10 +170,11 @@ def _toolchain() -> bytes:
     assert numba and numba.origin
     sources = [os.path.join(os.path.dirname(numba.origin), "_version.py")]
     sources += [os.path.join(_HERE, name) for name in _COMPILER_FILES]
-    llvm = (cpus.llvm().llvm_version_info, sys.modules["llvmlite"].__version__)
     # Without the interpreter lock, objects have a longer header under the same tag.
     python = (sys.implementation.cache_tag, object.__basicsize__, sys.platform, cpus.architecture())
-    return hashlib.sha256(repr((llvm, python)).encode() + b"".join(map(_contents, sources))).digest()
+    return hashlib.sha256(
+        repr((llvmlite.__version__, python)).encode() + b"".join(map(_contents, sources))
+    ).digest()
 
 
 @functools.cache
