@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import warnings
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from numbers import Real
@@ -65,12 +66,18 @@ def reading_of(options: Mapping[str, Any]) -> Reading:
     return Reading(**{name: options[name] for name in Reading._fields if name in options})
 
 
-def call(name: str, arguments: Mapping[str, Any]) -> Array:
-    """Run one step on the arguments of its public function."""
+@functools.cache
+def _calls() -> Any:
+    """Loaded at the first call. An import statement would take a tenth of each later one."""
     from imnorm.api import calls
 
+    return calls
+
+
+def call(name: str, arguments: Mapping[str, Any]) -> Array:
+    """Run one step on the arguments of its public function."""
     notes: list[Note] = []
-    result = calls.of_step(name, arguments, notes)
+    result = _calls().of_step(name, arguments, notes)
     if notes:
         warn((note.text for note in notes), depth=2)
     return result

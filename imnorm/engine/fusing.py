@@ -6,6 +6,7 @@ overflowed, a fused run gives up, and the plan takes the steps one at a time.
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -22,6 +23,7 @@ from imnorm.kernels.overflow import overflows
 from imnorm.steps import maps, units
 from imnorm.steps.base import Doubt, Usual
 from imnorm.steps.batch import FLOAT32, UINT8, UNBOUNDED, Batch, DType, Spec, Target
+from imnorm.steps.learner import Learner
 
 T = TypeVar("T")
 Ends = tuple[float, float]  # No value lies beyond them.
@@ -73,6 +75,28 @@ def fuse(
             return _Chain(spec, dtype, final.spec, shared).through(changing)
     except ImnormError:  # It may concern a level that no picture has.
         return None
+
+
+def fuse_learner(stage: Stage, final: Target) -> Fused | None:
+    """For a lone step that learns one affine map from the bytes of the one picture that it gets."""
+    step, target = stage.step, stage.target
+    is_alone = stage.params is None and target.spec == final.spec and target.dtype == final.dtype
+    if not (
+        is_alone and isinstance(step, Learner) and step.per != "pixel" and stage.spec.lanes(step.per)[0] == 1
+    ):
+        return None
+    terms_of = step.quick_terms(target.spec)
+    if terms_of is None:
+        return None
+    limits = functools.cache(lambda bounds: maps.Affine(bounds=bounds).limited(target).limits())
+
+    def run(values: Array, result: Array) -> bool:
+        terms = terms_of(values.reshape(1, -1))
+        return bool(
+            terms and maps.map_bytes(values.ravel(), result.ravel(), terms[:4], *limits(terms.bounds))
+        )
+
+    return Fused([_Link(run, final.spec.sample_shape, final.dtype)])
 
 
 class _Terms(NamedTuple):

@@ -23,7 +23,7 @@ from imnorm.kernels.jit import Array
 from imnorm.kernels.machine import usable_memory
 from imnorm.settings import Reading
 from imnorm.steps.base import Measure, Situation
-from imnorm.steps.batch import KERNEL_TYPES, Batch, Spec
+from imnorm.steps.batch import KERNEL_TYPES, UINT8, Batch, Spec
 from imnorm.steps.learner import saves_files
 
 
@@ -144,6 +144,8 @@ class Repeat:
         self._batch_shape = (len(blank.rows), *blank.spec.sample_shape)
         self._is_kernel_type = blank.reader.dtype in KERNEL_TYPES
         self._fused = call.plan.fused(for_kernels(np.zeros(0, blank.reader.dtype), blank.spec).dtype)
+        if not self._fused and len(blank.rows) == 1 and blank.reader.dtype == UINT8:
+            self._fused = call.plan.fused_for_one_picture()
 
     @staticmethod
     def suits(call: Call, opened: Input) -> bool:

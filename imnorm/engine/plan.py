@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from imnorm.engine.blocks import Block, Note
-from imnorm.engine.fusing import Fused, fuse
+from imnorm.engine.fusing import Fused, fuse, fuse_learner
 from imnorm.engine.rendering import Rendering, converted_alpha
 from imnorm.engine.stages import Stage
 from imnorm.kernels.jit import Array
@@ -95,6 +95,12 @@ class Plan:
                 fused = fuse(self.stages, self._spec, dtype, final._replace(spec=self.result), self._shared)
             self._fused[dtype] = fused
         return self._fused[dtype]
+
+    def fused_for_one_picture(self) -> Fused | None:
+        """As `fused` for bytes, where a lone step learns from the picture. What it learns is not kept."""
+        if len(self.stages) != 1 or self._final.dtype != self.dtype:
+            return None
+        return fuse_learner(self.stages[0], self._final._replace(spec=self.result))
 
     def run(self, block: Block, notes: list[Note], out: Array | None = None) -> Block:
         """The block after the steps. If `out` is given, the result is put there."""

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from imnorm.kernels.jit import Array
 from imnorm.steps import maps, measures
 from imnorm.steps.base import Learning, Measure, Params, Scope, Situation
 from imnorm.steps.batch import Per, Spec
-from imnorm.steps.learner import Learner
+from imnorm.steps.learner import Learner, QuickTerms
 
 
 class Options(NamedTuple):
@@ -49,6 +51,18 @@ class Gcn(Learner[Options]):
         count = 1.0 if self.options.norm == "l2" else np.maximum(found.count, 1)
         divisor = np.maximum(found.root(count, self.options.bias), self.options.eps)
         return {"mean": found.mean, "scale": self.options.scale * maps.reciprocal(divisor)}
+
+    def quick_terms(self, result: Spec) -> QuickTerms | None:
+        scale, bias, eps, norm, *_ = self.options
+
+        def terms(row: Array) -> maps.Affine | None:
+            count, mean, squares = measures.moments_of_bytes(row)
+            if squares <= 0:
+                return None
+            divisor = max(math.sqrt(bias + squares / (1.0 if norm == "l2" else count)), eps)
+            return maps.Affine(mean, scale * (1.0 / divisor))
+
+        return None if self.options.like else terms
 
     def affine(self, params: Params, spec: Spec, result: Spec) -> maps.Affine:
         return maps.Affine(params["mean"], params["scale"])

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar, Self
 
+from imnorm.kernels.jit import Array
 from imnorm.steps.base import Learning, Measure, OptionsT, Params, Scope, Step, Traits
 from imnorm.steps.batch import Per, Spec
+from imnorm.steps.maps import Affine
+
+QuickTerms = Callable[[Array], Affine | None]  # Takes (1, values).
 
 
 class Learner(Step[OptionsT]):
@@ -27,6 +31,13 @@ class Learner(Step[OptionsT]):
 
     def learn(self, spec: Spec) -> Learning:
         raise NotImplementedError
+
+    def quick_terms(self, result: Spec) -> QuickTerms | None:
+        """What `learn` and `affine` give for one lane of one picture's bytes, but without NumPy's overhead.
+
+        The function may give None, and must if a doubt could be due.
+        """
+        return None
 
     def first_pass(self, spec: Spec) -> Measure:
         return next(each for each in self.learn(spec) if isinstance(each, Measure))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import lru_cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,6 +25,7 @@ Formula = Callable[[Array, Array, int], None]
 LARGE_SAMPLE = 3 << 19
 
 _VECTOR_LANES = 512
+_BYTE_LOOK_UP = 0.25  # Its cost to the pool: bytes are looked up a vector at a time.
 _WIDE_BLOCK = 1 << 16
 _HEADROOM = 4096.0  # More than the factors within any weighted sum. A power of two rounds nothing.
 
@@ -85,11 +86,10 @@ def affine(
             return _with_table(batch, table, target)
         if target.out is None:
             return Batch(batch.values, target.spec, batch.mask)
+    if numbers and has_bytes and target.dtype in (UINT8, FLOAT32) and not target.lazy:
         result = target.new(batch)
-        result.values[...] = batch.values
-        return result
-    if numbers and has_bytes and target.dtype == FLOAT32 and not target.lazy and _are_modest(*numbers):
-        return _bytes_as_floats(batch, target, *numbers)
+        if map_bytes(batch.values.ravel(), result.values.ravel(), numbers, low, high):
+            return result
     if numbers and all(map(math.isfinite, numbers)):
         terms = np.array(numbers, FLOAT64).reshape(1, 4, 1)
     else:
@@ -113,18 +113,24 @@ def _as_numbers(*terms: Term) -> tuple[float, ...] | None:
     return tuple(numbers)
 
 
-def _are_modest(shift: float, scale: float, divisor: float, offset: float) -> bool:
-    return abs(shift) + abs(scale) + abs(offset) < 1e10 and 1e-10 < abs(divisor) < 1e10
+def map_bytes(x: Array, out: Array, numbers: tuple[Any, ...], low: float, high: float) -> bool:
+    """As `affine`, for flat bytes and four plain numbers. False unless `out` is of bytes or float32.
 
-
-def _bytes_as_floats(
-    batch: Batch, target: Target, shift: float, scale: float, divisor: float, offset: float
-) -> Batch:
-    """With modest terms no byte overflows, and watching for that takes longer than a small picture does."""
-    result, terms = target.new(batch), np.array([shift, scale / divisor, 1.0, offset]).reshape(1, 4, 1)
-    x, out = batch.values.ravel(), result.values.ravel()
-    pool.split(partial(pointwise.affine, x, out, terms, batch.spec.size, *target.limits()), len(x))
-    return result
+    False too for terms that could overflow: watching for that takes longer than a small picture does.
+    """
+    shift, scale, divisor, offset = numbers
+    if not (abs(shift) + abs(scale) + abs(offset) < 1e10 and 1e-10 < abs(divisor) < 1e10):
+        return False
+    if out.dtype == FLOAT32:
+        terms = np.array([[[shift], [scale / divisor], [1.0], [offset]]])
+        pool.split(partial(pointwise.affine, x, out, terms, len(x), low, high), len(x))
+    elif out.dtype != UINT8:
+        return False
+    elif (table := _byte_table(numbers, UINT8, low, high)) is None:
+        out[:] = x
+    else:
+        pool.split(partial(pointwise.look_up, x, out, table, len(x)), len(x), _BYTE_LOOK_UP)
+    return True
 
 
 @lru_cache(maxsize=1024)
@@ -294,7 +300,7 @@ def look_up_into(values: Array, result: Array, table: Array, spec: Spec) -> None
         count = Fixed(lanes) if lanes == 3 else lanes
         pool.split(partial(pointwise.look_up_interleaved, x, out, table, count), len(x) // lanes, 2 * lanes)
     else:
-        cost = 0.25 if x.itemsize == out.itemsize == 1 else 2  # Bytes are looked up a vector at a time.
+        cost = _BYTE_LOOK_UP if x.itemsize == out.itemsize == 1 else 2
         pool.split(partial(pointwise.look_up, x, out, table, inner), len(x), cost)
 
 

@@ -13,7 +13,15 @@ from imnorm.steps.batch import Batch, Per
 from imnorm.steps.summaries import Extremes, Histogram, Moments, VotedHistogram
 
 _BLOCK = 1 << 17
+_SUMMED_AT_ONCE = 384
 _MOST_COUNTED = 1 << 31  # A uint32 counter cannot overflow within this many values.
+
+
+@functools.lru_cache(maxsize=256)
+def _cut(length: int, lanes: int, vector: int) -> tuple[int, int]:
+    """How many values of a row are taken at once, and how many make a block."""
+    width = lanes * max(min(vector, length // 16) // lanes, 1)
+    return width, width * max(_BLOCK // width, 64)
 
 
 class _Blocks:
@@ -25,8 +33,7 @@ class _Blocks:
         self.rows = batch.seen.reshape((-1, inner) if self.planar else (groups, -1))
         self.lanes = 1 if self.planar else self.kept
         length = self.rows.shape[1]
-        self.width = self.lanes * max(min(vector, length // 16) // self.lanes, 1)
-        self.span = self.width * max(_BLOCK // self.width, 64)
+        self.width, self.span = _cut(length, self.lanes, vector)
         self.count = math.ceil(length / self.span)
         self.units = len(self.rows) * self.count
         self.unit_values = min(self.span, length)
@@ -45,7 +52,7 @@ class _Blocks:
 
 
 def moments(batch: Batch, groups: int, per: Per) -> Moments:
-    blocks = _Blocks(batch, groups, per, 384)
+    blocks = _Blocks(batch, groups, per, _SUMMED_AT_ONCE)
     found = blocks.results(3)
 
     def measure(start: int, stop: int) -> None:
@@ -59,6 +66,23 @@ def moments(batch: Batch, groups: int, per: Per) -> Moments:
 
     pool.split(measure, blocks.units, blocks.unit_values * blocks.rows.itemsize / 4)
     return Moments.of_parts(blocks.by_group(found))
+
+
+def moments_of_bytes(row: Array) -> list[float]:
+    """The fields that `moments` gives for one lane of one group, as plain numbers. `row` is (1, values)."""
+    _, span = _cut(row.size, 1, _SUMMED_AT_ONCE)
+    count = -(-row.size // span)
+    found, fields = np.empty((1, count, 3, 1)), np.empty((1, 3, 1))
+    pool.split(functools.partial(reduce.moments, row, found, span), count, span / 4)
+    if count > 1:
+        reduce.merge_moments(found, fields)
+    return (fields if count > 1 else found).ravel().tolist()
+
+
+def extremes_of_bytes(row: Array) -> list[float]:
+    ends = np.empty((2, 1, 1))
+    reduce.level_extremes(row, ends)
+    return ends.ravel().tolist()
 
 
 def extremes(batch: Batch, groups: int, per: Per) -> Extremes:

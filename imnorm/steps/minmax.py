@@ -10,11 +10,12 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from imnorm.errors import UsageError
+from imnorm.kernels.jit import Array
 from imnorm.steps import flatness, maps, measures, pixel_fits, units
 from imnorm.steps.base import Doubt, Learned, Learning, Measure, Params, Scope, Situation
 from imnorm.steps.batch import UINT8, UINT16, UNBOUNDED, Batch, Per, Scale, Spec, Target
 from imnorm.steps.inverse import Invertible
-from imnorm.steps.learner import Learner
+from imnorm.steps.learner import Learner, QuickTerms
 from imnorm.steps.options import only_one_of
 from imnorm.steps.quantiles import by_histogram, percentiles
 
@@ -135,9 +136,21 @@ class Minmax(Learner[Options], Invertible[Options]):
             size = max(units.magnitude(params["low"]), units.magnitude(params["high"]))
             yield from units.mismatches(spec, "what minmax learned", size)
 
-    def affine(self, params: Params, spec: Spec, result: Spec) -> maps.Affine:
+    def _bounds(self, result: Spec) -> tuple[float, float]:
         start, end = self.ends(result)
-        bounds = (min(start, end), max(start, end)) if self.clips else UNBOUNDED
+        return (min(start, end), max(start, end)) if self.clips else UNBOUNDED
+
+    def quick_terms(self, result: Spec) -> QuickTerms | None:
+        (start, end), bounds = self.ends(result), self._bounds(result)
+
+        def terms(row: Array) -> maps.Affine | None:
+            low, high = measures.extremes_of_bytes(row)
+            return maps.Affine(low, float(end - start), high - low, start, bounds) if low < high else None
+
+        return None if self.options.like or self.options.percentile else terms
+
+    def affine(self, params: Params, spec: Spec, result: Spec) -> maps.Affine:
+        (start, end), bounds = self.ends(result), self._bounds(result)
         low, high, unit = params["low"], params["high"], 1.0
         if low.size == 1 and 0 < (width := high.item() - low.item()) < math.inf:  # Quicker without NumPy.
             return maps.Affine(low.item(), float(end - start), width, start, bounds)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple, Self
@@ -22,7 +23,7 @@ from imnorm.steps.base import (
 )
 from imnorm.steps.batch import Batch, Per, Spec, Target
 from imnorm.steps.inverse import Invertible
-from imnorm.steps.learner import Learner
+from imnorm.steps.learner import Learner, QuickTerms
 from imnorm.steps.options import expecting_channels, only_one_of
 from imnorm.steps.summaries import Moments
 
@@ -114,6 +115,14 @@ class Zscore(Learner[Options], Invertible[Options]):
         moments = _moments_of_nonzero if self.options.nonzero else measures.moments
         found = yield Measure(partial(moments, per=self.per))
         return {"mean": found.mean, "std": found.std()}
+
+    def quick_terms(self, result: Spec) -> QuickTerms | None:
+        def terms(row: Array) -> maps.Affine | None:
+            count, mean, squares = measures.moments_of_bytes(row)
+            return maps.Affine(mean, 1.0, math.sqrt(squares / count)) if squares > 0 else None
+
+        options = self.options
+        return None if options.like or options.nonzero or options.outside is not None else terms
 
     def terms(self, params: Params, picture: Spec) -> tuple[Array, Array]:
         """The mean and std in the units of `picture`."""

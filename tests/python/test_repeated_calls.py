@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import imnorm
+from imnorm.api import calls
 from imnorm.engine.fusing import Fused
 from imnorm.engine.plan import Plan
 
@@ -115,6 +116,33 @@ def test_notices_survive_repeated_calls(monkeypatch, recipe, fitted_factor, fact
     mixed[4] = x[4] * factor
     notices, _ = assert_as_in_turn(monkeypatch, model, mixed, out_layout=out_layout)
     assert any(text in notice for notice in notices)
+
+
+@pytest.mark.parametrize(
+    ("step", "options"),
+    [
+        (imnorm.minmax, {}),
+        (imnorm.minmax, {"range": (200, 10)}),
+        (imnorm.minmax, {"range": (-1, 1), "no_clip": True}),
+        (imnorm.gcn, {}),
+        (imnorm.gcn, {"scale": 55, "bias": 10, "norm": "l2"}),
+        (imnorm.gcn, {"eps": 500}),
+        (imnorm.zscore, {"per": "all"}),
+    ],
+)
+@pytest.mark.parametrize("shape", [(5, 7), (40, 50, 3), (700, 801)])
+def test_a_step_that_measures_one_picture_is_fused_and_keeps_its_bytes(monkeypatch, step, options, shape):
+    rng, done, run = np.random.default_rng(1), [], Fused.run
+    monkeypatch.setattr(Fused, "run", lambda *arguments: done.append(run(*arguments)) or done[-1])
+    step(np.zeros(shape, np.uint8), **options)
+    for low, high in [(0, 255), (3, 4), (17, 201), (90, 90)]:
+        x = rng.integers(low, high, shape, np.uint8, endpoint=True)
+        done.clear()
+        repeated = outcome(lambda x=x: step(x, **options))
+        assert done == [low < high]
+        with monkeypatch.context() as patch:
+            patch.setattr(calls, "_OF_STEPS", calls.Memo())
+            assert repeated == outcome(lambda x=x: step(x, **options))
 
 
 def test_a_repeated_call_still_refuses_an_overflow():
