@@ -198,7 +198,7 @@ class Batcher:
         if may_be_large and opened.outgrows_room(recipe.plan(spec).footprint):
             from imnorm.engine.reading import oversize
 
-            oversize.settle(opened, recipe, self.joins_files, self.opener.ceiling)
+            oversize.settle(opened, recipe, self.joins_files)
             if opened.in_bands:
                 return None, 1
         if self.early_steps:

@@ -88,12 +88,11 @@ class Input:
     metadata: Metadata | None = None  # Only if the output will carry it.
     decoded: Page | None = None  # Its first page, if that has been read already.
     in_bands = False  # Its samples are too large to hold, and go through `regions`.
-    ceiling: int | None = None  # The opener's, once it has proved too large.
 
     def __init__(self, position: int, source: Source, reader: Reader, opener: Opener) -> None:
         reading = opener.reading
         self.position, self.source, self.reader, self.format = position, source, reader, reader.format
-        self.keeps_alpha, self.room = opener.reads_alpha, opener.room
+        self.keeps_alpha, self.room, self.ceiling = opener.reads_alpha, opener.room, opener.ceiling
         self._bits, self._masks = reading.bits, opener.masks
         self._masks_by_size: dict[tuple[int, ...], Array] = {}
         self._odd_pages: dict[int, Spec] = {}  # Those that proved unlike the first.

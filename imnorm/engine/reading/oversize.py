@@ -21,9 +21,8 @@ class NeedsWhole(InputError):
         super().__init__(f"it is too large for --memory, and {cause}; {advice} to {enough}M")
 
 
-def settle(opened: Input, recipe: Recipe, joins_others: bool, ceiling: int | None) -> None:
+def settle(opened: Input, recipe: Recipe, joins_others: bool) -> None:
     """Decide what the header can. `regions` may yet find that the steps or the output need it whole."""
-    opened.ceiling = ceiling
     if opened.source.root.reader:  # A caller's array is in memory already.
         return
     if not opened.band_rows():

@@ -23,11 +23,8 @@ def check_names(sources: Sequence[Source], naming: Naming, prefix: str) -> set[s
         if PAGE.search(name):
             page_owners.add(name.rpartition("/")[0] + suffix_of(name))
     ordered = np.sort(hashes)
-    owners = np.array([hash(folded(name)) for name in page_owners], np.int64)
-    doubtful = {
-        *ordered[1:][ordered[1:] == ordered[:-1]].tolist(),
-        *owners[np.isin(owners, ordered)].tolist(),
-    }
+    doubtful = set(ordered[1:][ordered[1:] == ordered[:-1]].tolist())
+    doubtful |= {hash(folded(name)) for name in page_owners}.intersection(hashes)
     seen: dict[str, list[tuple[str, Source | None]]] = {}  # By the folded name.
 
     def same_as(name: str, is_file: bool) -> Iterator[tuple[str, Source | None]]:

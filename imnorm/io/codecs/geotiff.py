@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import functools
-import importlib.util
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from imnorm.io.codecs.metadata import Metadata
 
@@ -105,6 +103,7 @@ class Scene:
 class SceneMetadata(Metadata):
     """A TIFF that is to carry this is written by GDAL."""
 
+    is_scene: ClassVar[bool] = True
     scene: Scene = field(default_factory=Scene)
 
     def stripped(self) -> Metadata:
@@ -114,11 +113,6 @@ class SceneMetadata(Metadata):
         bands = self.scene.bands
         chosen = tuple(bands[each] for each in picked) if max(picked) < len(bands) else ()
         return Metadata.of_samples(replace(self, scene=replace(self.scene, bands=chosen)), picked)
-
-
-@functools.cache
-def has_rasterio() -> bool:
-    return importlib.util.find_spec("rasterio") is not None
 
 
 def _without(tags: Mapping[str, str], pattern: re.Pattern[str]) -> dict[str, str]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import importlib.util
 import math
 from collections.abc import Iterator
 from typing import BinaryIO
@@ -9,7 +11,6 @@ from typing import BinaryIO
 from imnorm import extras
 from imnorm.io.codecs import exif
 from imnorm.io.codecs import tiff_tags as tags
-from imnorm.io.codecs.geotiff import Kind, has_rasterio
 from imnorm.io.codecs.ifd import Directories, Entry
 from imnorm.io.codecs.image import ImageFile
 from imnorm.settings import Reading
@@ -17,6 +18,11 @@ from imnorm.settings import Reading
 _GDAL_METADATA, _LERC = 42112, 34887
 _REDUCED, _MASK = 0b001, 0b100
 _MOST_DIRECTORIES = 64  # A scene has two for each overview.
+
+
+@functools.cache
+def has_rasterio() -> bool:
+    return importlib.util.find_spec("rasterio") is not None
 
 
 def best_reader(
@@ -49,6 +55,7 @@ def best_reader(
             )
         return plain
     if has_rasterio():
+        from imnorm.io.codecs.geotiff import Kind
         from imnorm.io.codecs.geotiff_read import Reader
 
         kind = Kind(is_on_map or has_mask, is_converted, is_tiled=tags.TILE_WIDTH in first)

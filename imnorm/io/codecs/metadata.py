@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
-from imnorm.io.codecs import exif, imagej
+from imnorm.io.codecs import exif
 from imnorm.io.codecs.axes import Axes
 from imnorm.io.codecs.ifd import Tag
 from imnorm.io.codecs.palettes import Table
@@ -40,6 +40,7 @@ class Resolution(NamedTuple):
 
 @dataclass(frozen=True)
 class Metadata:
+    is_scene: ClassVar[bool] = False  # See `geotiff.SceneMetadata`, which a plain TIFF need not import.
     resolution: Resolution | None = None
     icc: bytes = b""
     exif: bytes = b""  # From its byte-order mark on.
@@ -85,6 +86,8 @@ class Metadata:
 
     def moved(self, scale: tuple[float, float], offset: tuple[float, float]) -> Metadata:
         """With a microscope's lengths following a resize by which new = old · scale + offset, for x and y."""
+        from imnorm.io.codecs import imagej
+
         axes = self.axes and self.axes.moved("w", scale[0], offset[0]).moved("h", scale[1], offset[1])
         resolution = self.resolution
         if "unit" in dict(self.imagej) or ((self.imagej or self.ome) and resolution):

@@ -18,7 +18,6 @@ from imnorm.io.bands import bands_of
 from imnorm.io.codecs import exif, ifd, imagej
 from imnorm.io.codecs import tiff_tags as tags
 from imnorm.io.codecs.axes import Axes
-from imnorm.io.codecs.geotiff import SceneMetadata
 from imnorm.io.codecs.ifd import ASCII, LONG, LONG8, RATIONAL, SHORT, UNDEFINED, Tag
 from imnorm.io.codecs.image import Encoding, interleave
 from imnorm.io.codecs.metadata import Metadata, Resolution
@@ -39,9 +38,10 @@ class _Stored(NamedTuple):
 
 
 def write(file: BinaryIO, pages: Iterable[Page], count: int, metadata: Metadata, encoding: Encoding) -> None:
-    if isinstance(metadata, SceneMetadata):
-        from imnorm.io.codecs import geotiff_write
+    if metadata.is_scene:
+        from imnorm.io.codecs import geotiff, geotiff_write
 
+        assert isinstance(metadata, geotiff.SceneMetadata)
         (only,) = pages
         geotiff_write.write(file, only, metadata, encoding)
         return
