@@ -356,21 +356,30 @@ def _codecs_alone(finish: Callable[[list[str], Any, Any], None]) -> None:
     from imnorm.io.formats import open_picture
     from imnorm.settings import Reading
 
+    def opened(name: str) -> Any:
+        file = open(f"{SOURCE}/{name}", "rb", buffering=0)  # noqa: SIM115
+        if size > 8 << 20:  # As imnorm does, which saves a copy.
+            reader = open_picture(file, reading)
+            reader.file = file
+        else:
+            with file:
+                reader = open_picture(file.read(), reading)
+        reader.is_in_long_job = len(FILES) > 1
+        return reader
+
     def work(start: int) -> None:
-        names, readers = FILES[start : start + step], []
-        for name in names:
-            with open(f"{SOURCE}/{name}", "rb", buffering=0) as file:
-                readers.append(open_picture(file.read(), reading))
-        first = readers[0]
+        names = FILES[start : start + step]
+        first, *_ = readers = list(map(opened, names))
         images = first.read_together(readers) if all(each.shape == first.shape for each in readers) else None
         if images is not None:
             finish(names, images, first.format)
-            return
         for name, reader in zip(names, readers, strict=True):
-            finish([name], reader.page(0).pixels[None], reader.format)
+            if images is None:
+                finish([name], reader.page(0).pixels[None], reader.format)
+            reader.close()
 
-    reading = Reading()
-    step = max(min(256, (1 << 20) // os.path.getsize(f"{SOURCE}/{FILES[0]}")), 1)
+    reading, size = Reading(), os.path.getsize(f"{SOURCE}/{FILES[0]}")
+    step = max(min(256, (1 << 20) // size), 1)
     each(work, range(0, len(FILES), step))
 
 
@@ -406,23 +415,36 @@ def limit_whiten() -> None:
         _whiten(rows.reshape(len(rows), -1))
 
 
-def limit_prepare(**least_size: int) -> None:
-    """Decode each JPEG, and write a row of zeros for it."""
+def _zeros_for_each(decode: Callable[[bytes], Any]) -> None:
     import numpy as np
-    import simplejpeg
 
     row = np.zeros((3, CROP, CROP), np.float32)
 
     def row_of(path: str) -> Any:
         with open(path, "rb", buffering=0) as file:
-            simplejpeg.decode_jpeg(file.read(), **least_size)
+            decode(file.read())
         return row
 
     _stack(row_of)
 
 
+def limit_prepare() -> None:
+    """Decode each JPEG, and write a row of zeros for it."""
+    from imnorm.io.formats import open_picture
+    from imnorm.settings import Reading
+
+    def decode(data: bytes) -> None:
+        reader = open_picture(data, Reading())
+        reader.is_in_long_job = True
+        reader.page(0)
+
+    _zeros_for_each(decode)
+
+
 def limit_draft() -> None:
-    limit_prepare(min_height=2 * SHORT, min_width=2 * SHORT)
+    import simplejpeg
+
+    _zeros_for_each(lambda data: simplejpeg.decode_jpeg(data, min_height=2 * SHORT, min_width=2 * SHORT))
 
 
 def limit_copy_file() -> None:

@@ -53,16 +53,20 @@ class Gcn(Learner[Options]):
         return {"mean": found.mean, "scale": self.options.scale * maps.reciprocal(divisor)}
 
     def quick_terms(self, result: Spec) -> QuickTerms | None:
-        scale, bias, eps, norm, *_ = self.options
+        if self.options.like:
+            return None
+        options = self.options
 
         def terms(row: Array) -> maps.Affine | None:
             count, mean, squares = measures.moments_of_bytes(row)
             if squares <= 0:
                 return None
-            divisor = max(math.sqrt(bias + squares / (1.0 if norm == "l2" else count)), eps)
-            return maps.Affine(mean, scale * (1.0 / divisor))
+            divisor = max(
+                math.sqrt(options.bias + squares / (1.0 if options.norm == "l2" else count)), options.eps
+            )
+            return maps.Affine(mean, options.scale * (1.0 / divisor))
 
-        return None if self.options.like else terms
+        return terms
 
     def affine(self, params: Params, spec: Spec, result: Spec) -> maps.Affine:
         return maps.Affine(params["mean"], params["scale"])

@@ -141,13 +141,15 @@ class Minmax(Learner[Options], Invertible[Options]):
         return (min(start, end), max(start, end)) if self.clips else UNBOUNDED
 
     def quick_terms(self, result: Spec) -> QuickTerms | None:
+        if self.options.like or self.options.percentile:
+            return None
         (start, end), bounds = self.ends(result), self._bounds(result)
 
         def terms(row: Array) -> maps.Affine | None:
             low, high = measures.extremes_of_bytes(row)
             return maps.Affine(low, float(end - start), high - low, start, bounds) if low < high else None
 
-        return None if self.options.like or self.options.percentile else terms
+        return terms
 
     def affine(self, params: Params, spec: Spec, result: Spec) -> maps.Affine:
         (start, end), bounds = self.ends(result), self._bounds(result)

@@ -117,12 +117,14 @@ class Zscore(Learner[Options], Invertible[Options]):
         return {"mean": found.mean, "std": found.std()}
 
     def quick_terms(self, result: Spec) -> QuickTerms | None:
+        if self.options.like or self.options.nonzero or self.options.outside is not None:
+            return None
+
         def terms(row: Array) -> maps.Affine | None:
             count, mean, squares = measures.moments_of_bytes(row)
             return maps.Affine(mean, 1.0, math.sqrt(squares / count)) if squares > 0 else None
 
-        options = self.options
-        return None if options.like or options.nonzero or options.outside is not None else terms
+        return terms
 
     def terms(self, params: Params, picture: Spec) -> tuple[Array, Array]:
         """The mean and std in the units of `picture`."""

@@ -368,13 +368,13 @@ def rehearse(monkeypatch):
 @pytest.fixture
 def wholes_read(monkeypatch):
     """Gives the name of each input that a pass reads whole."""
-    seen, together = [], Batcher._together
+    seen, together = [], Batcher._blocks
 
-    def noting(batcher, inputs):
+    def noting(batcher, inputs, are_plain):
         seen.extend(each.source.name for each in inputs)
-        return together(batcher, inputs)
+        return together(batcher, inputs, are_plain)
 
-    monkeypatch.setattr(Batcher, "_together", noting)
+    monkeypatch.setattr(Batcher, "_blocks", noting)
     return seen
 
 

@@ -111,7 +111,7 @@ FORK_DURING_IMPORT = """
 """
 
 
-@pytest.mark.parametrize("module", ["imnorm.kernels.jit", "imnorm.steps.clip", "llvmlite.binding"])
+@pytest.mark.parametrize("module", ["imnorm.kernels.jit", "imnorm.steps.clip", "llvmlite"])
 def test_a_fork_while_another_thread_makes_its_first_call(module):
     run(FORK_DURING_IMPORT, module, "")
 

@@ -82,9 +82,12 @@ class Reader(ImageFile):
         if not all(isinstance(each, Reader) and each.first.is_plain() for each in readers):
             return None
         images = np.empty((len(readers), *self.shape[1:]), np.uint8)
-        for each, image in zip(readers, images, strict=True):
-            if not (self.is_in_long_job and each.first.decode_quickly(image)):
-                each.first.decode_as_usual(each.first.data, image)
+        try:
+            for each, image in zip(readers, images, strict=True):
+                if not (self.is_in_long_job and each.first.decode_quickly(image)):
+                    each.first.decode_as_usual(each.first.data, image)
+        except ValueError:
+            return None
         return images
 
     def _read(self, index: int) -> Page:
