@@ -1,6 +1,6 @@
 """Time imnorm beside its peers on seeded workloads, and print the tables of docs/performance.md.
 
-Needs the `bench` extra. PyTorch, torchvision and ImageMagick's mogrify join in where they are installed, and
+Needs the `bench` extra. PyTorch, torchvision, albucore and ImageMagick's mogrify join in where they are installed, and
 are listed as absent where they are not. Whole processes are timed, in turn, with a warm kernel cache but
 for the `first` table. The exit status is 1 if a run fails or any outputs disagree.
 """
@@ -275,7 +275,7 @@ def kernel_rows(bench: Bench) -> Iterator[Row]:
             cells |= against_goal(times[result.peer] / times["imnorm"], result.goal)
         if "baseline" in times:
             cells["Baseline"] = against_baseline(times["baseline"] / times["imnorm"])
-        cells["Over copy"] = f"{times['imnorm'] / times['copy']:.1f}"
+        cells["Over limit"] = f"{times['imnorm'] / times['limit']:.2f}"
         cells["Others"] = ", ".join(remarks if result.agrees else [*remarks, "DISAGREES"])
         yield Row(cells, passed=result.agrees)
 
@@ -298,7 +298,7 @@ COLUMNS = {
     "jobs": "Job, imnorm, Fastest peer, Ratio, Goal, Baseline, Over limit, Peak MiB, Size, Difference, Runs, "
     "Others",
     "lock": "Job, imnorm, Goal, Baseline, Peer, Others",
-    "kernels": "Kernel, Cores, imnorm, Fastest peer, Ratio, Goal, Baseline, Over copy, Others",
+    "kernels": "Kernel, Cores, imnorm, Fastest peer, Ratio, Goal, Baseline, Over limit, Others",
     "scaling": "Job, One core, All cores, Speed-up, Ten times the files, Time, Peak MiB",
     "first": "Job, imnorm, Numba's least, Times as long, Goal",
 }

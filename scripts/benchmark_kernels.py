@@ -39,6 +39,7 @@ class Contest(NamedTuple):
     peers: dict[str, Call]
     tolerance: float
     absent: tuple[str, ...] = ()
+    measures: bool = False  # It must read all of `x` before it can write.
 
 
 class Result(NamedTuple):
@@ -93,15 +94,23 @@ def _picture_contests() -> Iterator[Contest]:
             "OpenCV": lambda x=picture: cv2.normalize(x, None, 0, 255, cv2.NORM_MINMAX),
             "albucore": lambda x=picture: albucore.apply_uint8_lut(x[..., None], stretch_table(x)),
         }
-        yield Contest(name, 1, picture, partial(imnorm.minmax, picture), stretchers, 1)
-    yield Contest("equalize", 1.2, x, lambda: imnorm.equalize(x), {"OpenCV": lambda: cv2.equalizeHist(x)}, 1)
+        yield Contest(name, 1, picture, partial(imnorm.minmax, picture), stretchers, 1, measures=True)
+    yield Contest(
+        "equalize",
+        1.2,
+        x,
+        lambda: imnorm.equalize(x),
+        {"OpenCV": lambda: cv2.equalizeHist(x)},
+        1,
+        measures=True,
+    )
     standardisers = {
         "OpenCV": lambda: _standardised(x, by_table=False),
         "OpenCV table": lambda: _standardised(x, by_table=True),
         "albucore": lambda: albucore.normalize_per_image(planes, "image"),
     }
-    yield Contest("gcn", 1, x, lambda: imnorm.gcn(x), standardisers, 1e-3)
-    yield Contest("zscore", 1, x, lambda: imnorm.zscore(x), standardisers, 1e-3)
+    yield Contest("gcn", 1, x, lambda: imnorm.gcn(x), standardisers, 1e-3, measures=True)
+    yield Contest("zscore", 1, x, lambda: imnorm.zscore(x), standardisers, 1e-3, measures=True)
     curves = {
         "OpenCV": lambda: cv2.LUT(x, gamma_table()),
         "albucore": lambda: albucore.apply_uint8_lut(planes, gamma_table()),
@@ -128,7 +137,7 @@ def _layer_contests(cores: int) -> Iterator[Contest]:
         bn_peers["PyTorch"] = lambda: layers.batch_norm(tensor, None, None, training=True)
     absent = () if torch else ("PyTorch",)
     yield Contest("lrn", 20, x, lambda: imnorm.lrn(x), peers, 1e-3, absent)
-    yield Contest("bn, training", 3, x, lambda: imnorm.bn(x), bn_peers, 1e-3, absent)
+    yield Contest("bn, training", 3, x, lambda: imnorm.bn(x), bn_peers, 1e-3, absent, measures=True)
 
 
 def _seconds(call: Call) -> float:
@@ -170,7 +179,13 @@ def _result(contest: Contest, cores: int, runs: int, baseline: Callable[[str], f
     gaps = [
         np.abs(np.asarray(peer(), float).reshape(ours.shape) - ours).max() for peer in contest.peers.values()
     ]
-    calls = {"imnorm": contest.ours, "copy": lambda: contest.x.astype(ours.dtype), **contest.peers}
+
+    def limit() -> np.ndarray:
+        if contest.measures:
+            contest.x.max()
+        return contest.x.astype(ours.dtype)
+
+    calls = {"imnorm": contest.ours, "limit": limit, **contest.peers}
     timers = {name: partial(_seconds, call) for name, call in calls.items()}
     if baseline:
         timers["baseline"] = partial(baseline, contest.name)

@@ -146,10 +146,12 @@ class Stack(Sink):
         if self._list_file:
             staged = sinks.Staged(self._list_file)
             with staged.create() as file:
-                for source, count in _members(job, runs):
-                    name = json.dumps(source.name)
-                    for page in range(count):
-                        file.write(f'{{"source": {name}, "page": {page}}}\n'.encode())
+                quoted = json.encoder.encode_basestring_ascii  # `dumps` takes five times as long.
+                file.writelines(
+                    f'{{"source": {quoted(source.name)}, "page": {page}}}\n'.encode()
+                    for source, count in _members(job, runs)
+                    for page in range(count)
+                )
             yield staged
         if self._labels_file:
             staged = sinks.Staged(self._labels_file)
