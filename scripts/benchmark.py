@@ -1,8 +1,8 @@
 """Time imnorm beside its peers on seeded workloads, and print the tables of docs/performance.md.
 
-Needs the `bench` extra. PyTorch, torchvision, albucore and ImageMagick's mogrify join in where they are installed, and
-are listed as absent where they are not. Whole processes are timed, in turn, with a warm kernel cache but
-for the `first` table. The exit status is 1 if a run fails or any outputs disagree.
+Needs the `bench` extra. PyTorch, albucore, torchvision and ImageMagick's mogrify join in where they can be
+run, and are listed as absent where they cannot. Whole processes are timed, in turn, with a warm kernel cache
+but for the `first` table. The exit status is 1 if a run fails or any outputs disagree.
 """
 
 import argparse
