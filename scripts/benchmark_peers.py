@@ -356,20 +356,22 @@ def _codecs_alone(finish: Callable[[list[str], Any, Any], None]) -> None:
     from imnorm.io.formats import open_picture
     from imnorm.settings import Reading
 
-    def opened(name: str) -> Any:
+    def opened(name: str, like: Any) -> Any:
         file = open(f"{SOURCE}/{name}", "rb", buffering=0)  # noqa: SIM115
         if size > 8 << 20:  # As imnorm does, which saves a copy.
             reader = open_picture(file, reading)
             reader.file = file
         else:
             with file:
-                reader = open_picture(file.read(), reading)
+                data = file.read()
+            reader = (like and like.sibling(data)) or open_picture(data, reading)
         reader.is_in_long_job = len(FILES) > 1
         return reader
 
     def work(start: int) -> None:
         names = FILES[start : start + step]
-        first, *_ = readers = list(map(opened, names))
+        first = opened(names[0], None)
+        readers = [first, *(opened(name, first) for name in names[1:])]
         images = first.read_together(readers) if all(each.shape == first.shape for each in readers) else None
         if images is not None:
             finish(names, images, first.format)

@@ -81,6 +81,10 @@ class Reader(ABC):
         """As `read`, for a region that ends with the rows, but taking memory for those rows alone."""
         raise NotImplementedError
 
+    def sibling(self, data: bytes) -> Reader | None:
+        """A reader for another file, if that plainly differs from this unread one in its values alone."""
+        return None
+
     def read_together(self, readers: Sequence[Reader]) -> Array | None:
         """All the values of several inputs like this one, if that is quicker than reading each."""
         return None

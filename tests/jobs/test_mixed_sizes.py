@@ -71,6 +71,21 @@ def test_groups_keep_their_own_recipes():
         )
 
 
+def test_tiny_files_with_one_header_still_have_their_own_checks_and_metadata():
+    given = noise((8, 6, 6, 3)) // 2
+    for number, picture in enumerate(given):
+        save(f"in/{number}.png", picture)
+    damaged = bytearray(Path("in/3.png").read_bytes())
+    damaged[-30] ^= 1
+    Path("in/3.png").write_bytes(damaged)
+    save("in/5.png", given[5], dpi=(300, 300))
+    report = cli("minmax", "in", "-o", "out", "--json", status=1).json
+    assert [each["source"] for each in report["failed"]] == ["in/3.png"]
+    for number in (0, 1, 2, 4, 5, 6, 7):
+        assert_array_equal(read(f"out/{number}.png"), imnorm.minmax(given[number]))
+        assert (b"pHYs" in Path(f"out/{number}.png").read_bytes()) == (number == 5)
+
+
 def test_room_that_cannot_be_reserved_is_given_back(monkeypatch):
     def runs_out(descriptor, *_):
         os.ftruncate(descriptor, 1 << 20)

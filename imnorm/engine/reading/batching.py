@@ -173,7 +173,7 @@ class Batcher:
             try:
                 if isinstance(data, Exception):
                     raise data
-                opened = self.opener.open(position, source, data)
+                opened = self.opener.open(position, source, data, like=waiting[-1] if waiting else None)
                 own_kind, most = self._kind(opened)
             except Exception as error:
                 failure = Failure(position, source, error)

@@ -59,8 +59,34 @@ class Opener:
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "decoded": None}
 
-    def open(self, position: int, source: Source, data: bytes | None = None) -> Input:
-        """`data` is the file's content, if that has been fetched already."""
+    def open(
+        self, position: int, source: Source, data: bytes | None = None, like: Input | None = None
+    ) -> Input:
+        """`data` is the file's content, if it is at hand. `like` is a neighbour that is still unread."""
+        opened = like and data and self._sibling(position, source, data, like)
+        opened = opened or self._opened(position, source, data)
+        if self.decoded and self.decoded[0] is source:
+            opened.decoded, self.decoded = self.decoded[1], None
+        return opened
+
+    def _sibling(self, position: int, source: Source, data: bytes, like: Input) -> Input | None:
+        """Opening a tiny file afresh takes longer than decoding it."""
+        reader = like.is_as_stored and like.reader.sibling(data)
+        if not reader or (
+            self.output_format and self.output_format(source, reader.format) is not like.output
+        ):
+            return None
+        opened = object.__new__(Input)
+        opened.__dict__ = {
+            **vars(like),
+            "position": position,
+            "source": source,
+            "reader": reader,
+            "decoded": None,
+        }
+        return opened
+
+    def _opened(self, position: int, source: Source, data: bytes | None) -> Input:
         reader = formats.open_source(source, self.reading, data)
         reader.is_in_long_job = self.is_long_job
         try:
@@ -78,8 +104,6 @@ class Opener:
         except BaseException:
             reader.close()
             raise
-        if self.decoded and self.decoded[0] is source:
-            opened.decoded, self.decoded = self.decoded[1], None
         return opened
 
 

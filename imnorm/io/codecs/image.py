@@ -46,7 +46,7 @@ class ImageFile(Reader):
             content.seek(0)
             content = content.read()
         try:
-            image = cls.parse(content, reading.max_pixels)  # type: ignore[arg-type]
+            image = cls(content, reading.max_pixels)  # type: ignore[arg-type]
             image.format, image.lenient = format, reading.lenient
             image.interpret(reading)
             image = image.settled(content, reading)
@@ -57,10 +57,6 @@ class ImageFile(Reader):
                 "its header changes the stored values, so --nodata cannot find them; use --mask, or clip"
             )
         return image
-
-    @classmethod
-    def parse(cls, data: bytes, max_pixels: int) -> ImageFile:
-        return cls(data, max_pixels)
 
     def interpret(self, reading: Reading) -> None:
         """Follow the options that say what the values mean, before any page is read."""

@@ -10,7 +10,7 @@ import math
 import struct
 import zlib
 from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from isal.isal_zlib import crc32
@@ -66,11 +66,11 @@ class _Header(NamedTuple):
 
 
 class Reader(ImageFile):
-    _last: ClassVar[tuple[bytes, int, dict[str, Any]]] = (b"", 0, {})  # See `parse`.
-    _kept_metadata: Metadata | None = None
+    _opening: bytes | None = None  # See `sibling`.
     _is_raw = False  # See `as_stored`.
 
     def __init__(self, data: bytes, max_pixels: int) -> None:
+        self._data = data
         self._chunks: dict[bytes, memoryview] = {}
         self._image: list[memoryview] = []
         self._animation: list[apng.Frame] = []
@@ -117,20 +117,24 @@ class Reader(ImageFile):
         dtype = "u2" if header.depth == 16 else "u1"
         self.describe(pages, (header.height, header.width, colours), dtype, self._alpha, self._orientation)
 
-    @classmethod
-    def parse(cls, data: bytes, max_pixels: int) -> Reader:
-        """Small files from one program differ only in their image data, so the rest is parsed just once."""
-        opening, limit, fields = cls._last
-        if limit == max_pixels and data.startswith(opening) and (image := _only_data(data, len(opening))):
-            reader = object.__new__(cls)
-            reader.__dict__ = {**fields, "_image": [image]}
-            return reader
-        reader = cls(data, max_pixels)
-        is_small = len(data) <= _SMALL_BYTES and math.prod(reader.shape) <= CHEAP_PIXELS
-        if is_small and reader.plain_data() and _only_data(data, start := _first_data_chunk(data)):
-            reader._kept_metadata = reader._metadata()
-            cls._last = data[:start], max_pixels, dict(vars(reader))
+    def sibling(self, data: bytes) -> Reader | None:
+        """Small files from one program differ only in their image data."""
+        if self._opening is None:
+            self._opening = self._find_opening()
+        opening = self._opening
+        if not (opening and data.startswith(opening) and (image := _only_data(data, len(opening)))):
+            return None
+        reader = object.__new__(Reader)
+        reader.__dict__ = {**vars(self), "_image": [image]}
         return reader
+
+    def _find_opening(self) -> bytes:
+        """All before the image data, if that is plain and nothing follows it."""
+        data = self._data
+        is_small = len(data) <= _SMALL_BYTES and math.prod(self.shape) <= CHEAP_PIXELS
+        if is_small and self.plain_data() and _only_data(data, start := _first_data_chunk(data)):
+            return data[:start]
+        return b""
 
     def interpret(self, reading: Reading) -> None:
         if reading.palette == "index" and self.header.colour == _PALETTE:
@@ -199,8 +203,6 @@ class Reader(ImageFile):
                 raise ValueError("wrong checksum")
 
     def _metadata(self) -> Metadata:
-        if self._kept_metadata:
-            return self._kept_metadata
         chunks, resolution, icc = self._chunks, None, b""
         if len(chunks.get(b"pHYs", b"")) == 9:
             x, y, metric = struct.unpack(">IIB", chunks[b"pHYs"])
