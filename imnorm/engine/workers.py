@@ -26,11 +26,12 @@ R = TypeVar("R")
 # Only the command sets this. A library must not fork the program that imports it.
 allowed = False
 
-# Each file holds the lock for about as long as decoding half of this takes. So with one such share for
-# every thread, the lock is free half of the time.
-_FILE_BYTES_A_THREAD = 32 << 10
+# Each file holds the lock for about as long as decoding so many bytes takes.
+_BYTES_UNDER_LOCK = 20 << 10
+_COSTLY_LOCK_SHARE = 0.25  # When the lock is held this often, threads lose about a tenth by waiting for it.
 _FILES_A_WORKER = 256  # Fewer would not pay for the fork.
 _BYTES_A_WORKER = 40 << 20
+_GROWTH_IN_WORK = 50  # A photograph, its result and the codecs' buffers take about so many times its file.
 _TASKS_AHEAD = 3
 
 _children: set[int] = set()
@@ -39,10 +40,13 @@ _interrupted = False
 
 def worth_starting(files: int, file_bytes: int, memory: int) -> int:
     """How many processes to use for these files; 0 where threads will do as well."""
-    count = min(pool.jobs(), files // _FILES_A_WORKER, memory // _BYTES_A_WORKER)
-    has_small_files = file_bytes < files * pool.jobs() * _FILE_BYTES_A_THREAD
+    bytes_a_worker = _BYTES_A_WORKER + _GROWTH_IN_WORK * file_bytes // max(files, 1)
+    count = min(pool.jobs(), files // _FILES_A_WORKER, memory // bytes_a_worker)
     enough = count >= min(pool.jobs(), 8) and count > 1
-    return count if allowed and system.FORKS_SAFELY and has_small_files and enough else 0
+    # Workers that leave cores idle win only if as many threads would hold the lock all the time.
+    least_share = _COSTLY_LOCK_SHARE if count == pool.jobs() else 1
+    is_lock_busy = count * files * _BYTES_UNDER_LOCK > least_share * file_bytes
+    return count if allowed and system.FORKS_SAFELY and is_lock_busy and enough else 0
 
 
 def ordered(function: Callable[[T], R], items: Sequence[T], count: int) -> Generator[R, None, None]:

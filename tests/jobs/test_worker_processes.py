@@ -47,6 +47,24 @@ def test_the_command_forks_and_the_library_does_not(monkeypatch):
     assert not workers.worth_starting(10_000, 10_000 * 2000, 50 << 20)  # Too little memory.
 
 
+@pytest.mark.parametrize(
+    ("jobs", "files", "kilobytes", "expected"),
+    [
+        (2, 3000, 130, 2),
+        (2, 3000, 300, 0),
+        (32, 100_000, 130, 32),
+        (32, 100_000, 2000, 32),
+        (64, 100_000, 4000, 0),  # So many workers would exceed the budget.
+        (32, 2048, 130, 8),
+        (32, 2048, 1000, 0),  # Threads would use more than the eight cores that these files pay workers for.
+    ],
+)
+def test_workers_start_only_where_they_beat_threads(monkeypatch, jobs, files, kilobytes, expected):
+    monkeypatch.setattr(workers, "allowed", True)
+    pool.set_jobs(jobs)
+    assert workers.worth_starting(files, files * kilobytes << 10, 8 << 30) == expected
+
+
 def test_results_come_in_order_from_other_processes():
     found = list(workers.ordered(lambda item: (item, os.getpid()), range(200), 3))
     assert [item for item, _ in found] == list(range(200))
