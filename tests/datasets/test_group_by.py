@@ -66,6 +66,14 @@ def test_a_stack_keeps_the_order_of_the_files_and_a_report_has_each_groups_value
         assert float(row["zscore.mean"]) == pytest.approx(group.mean())
 
 
+def test_tiny_files_with_one_header_keep_to_their_groups():
+    for number in range(40):
+        wave = number // 5 % 2
+        save(f"plate/{number:02}_w{wave}.png", noise((8, 8), np.uint8, seed=number) // (1 + 4 * wave))
+    cli("zscore", "plate", *WAVE, "-o", "out")
+    assert tree("out") == apart("zscore")
+
+
 def test_groups_whose_results_differ_in_size_make_no_stack():
     outcome = cli("zscore", plate(sizes=((8, 8), (5, 7))), *WAVE, "-o", "y.npy", status=1)
     assert "resize" in outcome.err and not Path("y.npy").exists()

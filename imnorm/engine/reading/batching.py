@@ -174,7 +174,9 @@ class Batcher:
                 if isinstance(data, Exception):
                     raise data
                 opened = self.opener.open(position, source, data, like=waiting[-1] if waiting else None)
-                own_kind, most = self._kind(opened)
+                recipe = self.recipe.for_source(source)
+                if not (opened.is_sibling and recipe is self.recipe):
+                    own_kind, most = self._kind(opened, recipe)
             except Exception as error:
                 failure = Failure(position, source, error)
             if waiting and (failure or own_kind != kind):
@@ -191,9 +193,9 @@ class Batcher:
         if waiting:
             yield waiting
 
-    def _kind(self, opened: Input) -> tuple[object, int]:
+    def _kind(self, opened: Input, recipe: Recipe) -> tuple[object, int]:
         """What the inputs of one block must share, and how many fit."""
-        spec, recipe = opened.spec, self.recipe.for_source(opened.source)
+        spec = opened.spec
         may_be_large = spec.size > _NEVER_IN_BANDS or opened.view.folding
         if may_be_large and opened.outgrows_room(recipe.plan(spec).footprint):
             from imnorm.engine.reading import oversize

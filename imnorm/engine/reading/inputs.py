@@ -83,6 +83,7 @@ class Opener:
             "source": source,
             "reader": reader,
             "decoded": None,
+            "is_sibling": True,
         }
         return opened
 
@@ -112,6 +113,7 @@ class Input:
     metadata: Metadata | None = None  # Only if the output will carry it.
     decoded: Page | None = None  # Its first page, if that has been read already.
     in_bands = False  # Its samples are too large to hold, and go through `regions`.
+    is_sibling = False  # It differs from the input before it in its values alone.
 
     def __init__(self, position: int, source: Source, reader: Reader, opener: Opener) -> None:
         reading = opener.reading
