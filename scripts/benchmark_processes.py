@@ -13,16 +13,7 @@ from typing import Any, NamedTuple
 
 CORES = tuple(sorted(os.sched_getaffinity(0)))
 PY_SPY = shutil.which("py-spy", path=sysconfig.get_path("scripts")) or shutil.which("py-spy")
-
-# A child inherits its parent's peak memory, so a bare interpreter starts it.
-_STOPWATCH = """
-import os, sys, time
-os.sched_setaffinity(0, map(int, sys.argv[1].split(",")))
-start = time.perf_counter()
-_, status, usage = os.wait4(os.posix_spawnp(sys.argv[2], sys.argv[2:], os.environ), 0)
-print(time.perf_counter() - start, usage.ru_maxrss / 1024, file=sys.stderr)
-sys.exit(status != 0)
-"""
+STOPWATCH = Path(__file__).with_name("benchmark_stopwatch.py")
 
 
 class Failure(Exception):
@@ -55,7 +46,7 @@ class Contender(NamedTuple):
             )
 
     def timed(self) -> Cost:
-        result = self._run_under([sys.executable, "-S", "-c", _STOPWATCH, ",".join(map(str, self.cores))])
+        result = self._run_under([sys.executable, "-S", STOPWATCH, ",".join(map(str, self.cores))])
         *said, figures = result.stderr.splitlines()
         if result.returncode:
             raise Failure(said[-1] if said else "no message")
@@ -65,7 +56,8 @@ class Contender(NamedTuple):
         """Imports are left out: they hold the lock, but do not grow with the job."""
         stacks = self.output.with_suffix(".stacks")
         stacks.unlink(missing_ok=True)
-        result = self._run_under([PY_SPY, "record", "-r", 200, "-f", "raw", "-o", stacks, *flags, "--"])
+        options = ["--subprocesses", "-r", 100, "-f", "raw", "-o", stacks, *flags]
+        result = self._run_under([PY_SPY, "record", *options, "--"])
         if not stacks.exists():
             raise Failure(f"py-spy: {result.stderr.strip()}")
         if "behind in sampling" in self.output.with_suffix(".txt").read_text():
