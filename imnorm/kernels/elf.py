@@ -8,6 +8,7 @@ from __future__ import annotations
 import ctypes
 import mmap
 import struct
+import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -33,6 +34,8 @@ class _Section(NamedTuple):
 
 def load(code: bytes, entry: str) -> int | None:
     """The address of `entry`, in memory that lasts. None for a file that needs a real linker."""
+    if sys.platform != "linux":  # LLVM makes ELF files for Windows too.
+        return None
     if not code.startswith(_MAGIC) or struct.unpack_from("<H", code, 18)[0] != _X86_64:
         return None
     start, count = struct.unpack_from("<Q12xH", code, 40)

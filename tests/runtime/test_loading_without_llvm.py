@@ -52,6 +52,14 @@ def test_what_needs_a_real_linker_is_left_to_one():
     assert elf.load(code[:18] + b"\xb7" + code[19:], linker.ENTRY) is None  # For Arm.
 
 
+@pytest.mark.parametrize("platform", ["win32", "darwin", "freebsd14"])
+def test_other_systems_load_through_llvm(monkeypatch, platform):
+    _, code = powers()
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "platform", platform)
+        assert elf.load(code, linker.ENTRY) is None
+
+
 def test_linux_and_llvm_agree_on_the_levels_that_this_cpu_can_run():
     for level in cpus.levels().values():
         assert cpus.host().runs_code_for(level) == cpus.target().runs_code_for(level)
