@@ -56,7 +56,8 @@ class Contender(NamedTuple):
         """Imports are left out: they hold the lock, but do not grow with the job."""
         stacks = self.output.with_suffix(".stacks")
         stacks.unlink(missing_ok=True)
-        options = ["--subprocesses", "-r", 100, "-f", "raw", "-o", stacks, *flags]
+        # py-spy falls behind if it has to pause a process that is writing gigabytes.
+        options = ["--subprocesses", "--nonblocking", "-r", 100, "-f", "raw", "-o", stacks, *flags]
         result = self._run_under([PY_SPY, "record", *options, "--"])
         if not stacks.exists():
             raise Failure(f"py-spy: {result.stderr.strip()}")
