@@ -175,6 +175,7 @@ class Batcher:
                     raise data
                 opened = self.opener.open(position, source, data, like=waiting[-1] if waiting else None)
                 recipe = self.recipe.for_source(source)
+                # A sibling keeps the kind of the file before it, unless each group has its own recipe.
                 if not (opened.is_sibling and recipe is self.recipe):
                     own_kind, most = self._kind(opened, recipe)
             except Exception as error:
