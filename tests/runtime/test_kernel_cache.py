@@ -178,6 +178,17 @@ def test_bounds_are_checked_whatever_the_settings_of_numba():
     assert printed == "1300 True\nindex is out of bounds"
 
 
+def test_bounds_are_checked_within_a_helper():
+    Path("inner.py").write_text(
+        "from imnorm.kernels.jit import helper, kernel\n"
+        "@helper\ndef scaled(x): return 2 * x\n"
+        "@helper\ndef past_the_end(x): return x[len(x)]\n"
+        "@kernel()\ndef stray(x): x[0] = past_the_end(x)"
+    )
+    program = "import inner\ntry: inner.stray(numpy.ones(9)[:1])\nexcept IndexError as e: print(e)"
+    assert run(program, IMNORM_CHECKED="1") == "index is out of bounds"
+
+
 @stored_code
 def test_a_call_finds_the_code_for_its_own_types():
     @jit.kernel()
