@@ -176,7 +176,7 @@ def _png() -> Variants:
 def _jpeg() -> Variants:
     given = array(uint8, 1), array(uint8, 2), array(uint8, 1), array(uint16, 1)
     tables = array(int64, 1), array(uint8, 2), array(uint32, 2), array(uint64, 2)
-    scratch = array(uint8, 1), array(int16, 3), array(int32, 1), array(uint8, 3), array(uint16, 2)
+    scratch = array(uint8, 1), array(int16, 1), array(uint8, 3), array(uint16, 2)
     yield decoder.decode_usual, (*given, *tables, *scratch)
 
 

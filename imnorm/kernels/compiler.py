@@ -16,7 +16,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from numba.extending import register_jitable
 
-from imnorm.kernels import cpus, entry, jit, lanes, lowering
+from imnorm.kernels import cpus, entry, jit, lowering, vector_lowering  # noqa: F401
 from imnorm.kernels.signatures import Fixed, Signature
 
 Function = Callable[..., Any]
@@ -130,7 +130,7 @@ def _register(helpers: Iterable[Function]) -> None:
     for helper in helpers:
         if helper not in _registered:
             _registered.add(helper)
-            if not (lowering.replace(helper) or lanes.replace(helper)):
+            if not lowering.replace(helper):
                 # Unlike the fast-math flags, bounds checks do not pass from a caller to what it calls.
                 options = {"error_model": "numpy", "_nrt": False, "boundscheck": jit.CHECKED}
                 register_jitable(forceinline=True, **options)(helper)

@@ -20,18 +20,20 @@ import numpy as np
 from imnorm.kernels.jit import Array, helper, kernel
 from imnorm.kernels.scalars import holds_levels
 from imnorm.kernels.taps import BEFORE, FRACTION_BITS, fill_taps, is_fixed_point, is_float32
+from imnorm.kernels.vectors import load, store
 
 LANES = 4  # `sum_taps` reads and writes this many values, so lines need as many to spare.
 
 
 @helper
 def sum_taps(line: Array, at: int, step: int, weights: Array, count: int, sums: Array, to: int) -> None:
-    """The weighted sums of `count` pixels, for four channels. Replaced by vector instructions."""
-    for lane in range(LANES):
-        pivot = line[at + lane] if is_float32(line) else line.dtype.type(0)
-        sums[to + lane] = pivot
-        for tap in range(count):
-            sums[to + lane] += weights[tap] * (line[at + tap * step + lane] - pivot)
+    """The weighted sums of `count` pixels, for four channels."""
+    first = load(line, at, LANES)
+    total = first if is_float32(line) else weights[0] * first
+    for tap in range(1, count):
+        pixel = load(line, at + tap * step, LANES)
+        total += weights[np.uint64(tap)] * (pixel - first if is_float32(line) else pixel)
+    store(sums, to, (total,))
 
 
 @helper

@@ -35,10 +35,10 @@ _COMPILER_FILES = (
     "compiler.py",
     "cpus.py",
     "entry.py",
-    "lanes.py",
     "linker.py",
     "lowering.py",
     "signatures.py",
+    "vector_lowering.py",
 )
 
 

@@ -42,7 +42,7 @@ def assert_as_libjpeg(data):
 @pytest.mark.parametrize("sampling", SAMPLINGS)
 def test_every_kind_of_edge(sampling):
     for height, width in itertools.product(
-        (*range(1, 19), 31, 32, 33, 49), (*range(8, 26), 255, 256, 257, 513)
+        (*range(1, 19), 31, 32, 33, 49), (*range(32, 50), 63, 64, 65, 255, 256, 257, 511, 512, 513)
     ):
         assert_as_libjpeg(by_opencv(noise(height, width, 3, seed=width), sampling))
 

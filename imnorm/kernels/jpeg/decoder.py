@@ -34,6 +34,7 @@ from imnorm.kernels.jpeg.pixels import TILE_BLOCKS, interpolate, render_tile, to
 
 _FIRST_RESTART, _END = 0xFFD0, 0xFFD9
 _KEPT_ROWS = 32  # Of each component: interpolation looks into the row of units before.
+_TILE = 65 * TILE_BLOCKS  # With a place for the junk of each block.
 _OVERRUN = 7 * BLOCK_BYTES  # The end of the data is looked for only after each unit, of up to six blocks.
 
 # For each coefficient in the file's order, its place in a tile: to and fro along a block's diagonals.
@@ -44,21 +45,20 @@ _ORDER = np.array(_ZIGZAG + [64] * (INDICES - 64), np.uint16) * TILE_BLOCKS
 def decode(data: bytes, out: Array) -> bool:
     """Fill (H, W, C) bytes with the picture. False if it is of another kind or size, or has any flaw."""
     height, width, channels = out.shape
-    tiles, done = -(-width // (8 * TILE_BLOCKS)), np.zeros(1, np.uint8)
+    padded, done = width + -width % (8 * TILE_BLOCKS), np.zeros(1, np.uint8)
     decode_usual(
         np.frombuffer(data, np.uint8),
         out.reshape(height, -1),
         done,
         _ORDER,
         np.zeros(PLACES + channels, np.int64),
-        np.empty((channels, 64 * TILE_BLOCKS), np.uint8),
+        np.empty((channels, 64), np.uint8),
         np.empty((8, CODES), np.uint32),
         np.empty((4, PAIRS), np.uint64),
         np.empty(len(data) + _OVERRUN, np.uint8),
-        np.zeros((4, tiles, 65 * TILE_BLOCKS), np.int16),
-        np.empty(65 * TILE_BLOCKS, np.int32),
-        np.empty((channels, _KEPT_ROWS, tiles * TILE_BLOCKS * 8), np.uint8),
-        np.empty((3, width + 2), np.uint16),
+        np.zeros(5 * _TILE, np.int16),
+        np.empty((channels, _KEPT_ROWS, padded), np.uint8),
+        np.empty((3, padded), np.uint16),
     )
     return bool(done.item())
 
@@ -77,31 +77,48 @@ def _fill_tables(data: Array, places: Array, order: Array, steps: Array, codes: 
         if not (at and data[at] and places[DC_CODES + (numbers >> 4)] and places[AC_CODES + (numbers & 3)]):
             return False
         for index in range(64):
-            steps[component, order[index] : order[index] + TILE_BLOCKS] = data[at + index]
+            steps[component, order[index] // TILE_BLOCKS] = data[at + index]
     return True
 
 
 @helper
 def _read_unit(
-    clean: Array, reading: Any, scan: Array, tables: Any, levels: Array, strips: Array, x: int, sampling: Any
+    clean: Array, reading: Any, scan: Array, tables: Any, levels: Array, tiles: Array, x: int, sampling: Any
 ) -> tuple[bool, Any]:
-    """Into the column `x` of the `strips`: two for rows of luma blocks, and one for each colour."""
+    """The unit in column `x`, into four `tiles`: two for rows of luma blocks, and one for each colour."""
     (codes, pairs, order), (across, down) = tables, sampling
     for component in range(len(levels)):
         numbers = np.uint64(scan[2 + 2 * component])
         dc, ac = numbers >> 4, numbers & np.uint64(3)
         own = codes[dc], codes[ac + np.uint64(4)], pairs[ac], order
         for number in range(1 if component else across * down):
-            strip = np.uint64(component + 1 if component else number >> 1)
-            tile, lane = divmod(
-                np.uint64(x if component else x * across + (number & 1)), np.uint64(TILE_BLOCKS)
-            )
+            tile = component + 1 if component else number >> 1
+            column = x if component else x * across + (number & 1)
+            lane = np.uint64(tile * _TILE + column % TILE_BLOCKS)
             is_sound, reading, levels[component] = read_block(
-                clean, reading, levels[component], own, strips[strip, tile], lane
+                clean, reading, levels[component], own, tiles, lane
             )
             if not is_sound:
                 return False, reading
     return True, reading
+
+
+@helper
+def _render(
+    tiles: Array, steps: Array, row: int, units: int, ends_row: bool, sampling: Any, planes: Array
+) -> bool:
+    """The tiles that are full after so many `units` of a row, while they are in the CPU's first cache."""
+    across, down = sampling
+    for number in range(down + len(planes) - 1):
+        component = max(number - down + 1, 0)
+        blocks = units if component else units * across
+        if ends_row or blocks % TILE_BLOCKS == 0:
+            tile = tiles[(component + 1 if component else number) * _TILE :]
+            top = 8 * (row if component else row * down + number) % _KEPT_ROWS
+            left = (blocks - 1) // TILE_BLOCKS * TILE_BLOCKS
+            if not render_tile(tile, steps[component], blocks - left, planes[component, top : top + 8], left):
+                return False
+    return True
 
 
 @helper
@@ -119,7 +136,7 @@ def _write_row(planes: Array, y: int, across: int, down: int, lines: Array, out:
         count = (len(row) // 3 + 1) // 2
         for component in range(1, 3):
             nearer, further = planes[component, near % _KEPT_ROWS], planes[component, far % _KEPT_ROWS]
-            interpolate(nearer, further, count, down == 2, lines[0], lines[component].view(np.uint8))
+            interpolate(nearer, further, count, down == 2, lines[0], lines[component])
         blue, red = lines[1].view(np.uint8), lines[2].view(np.uint8)
     to_rgb(luma, blue, red, row)
 
@@ -135,8 +152,7 @@ def decode_usual(
     codes: Array,
     pairs: Array,
     clean: Array,
-    strips: Array,
-    work: Array,
+    tiles: Array,
     planes: Array,
     lines: Array,
 ) -> None:
@@ -152,7 +168,7 @@ def decode_usual(
     across, down = divmod(number_at(data, frame + 6) & 0xFF, 16)  # The luma's blocks in a unit.
     columns, rows = -(-width // (8 * across)), -(-height // (8 * down))
     interval = (number_at(data, places[RESTARTS]) if places[RESTARTS] else 0) or columns * rows
-    work = work[-np.int64(work.ctypes.data) % 64 // 4 :]  # So that no vector straddles two cache lines.
+    tiles = tiles[-np.int64(tiles.ctypes.data) % 64 // 2 :]  # So that no vector straddles two cache lines.
     reading, tables = start_reading(), (codes, pairs, order)
     length = left_in_interval = intervals = written = 0
     for row in range(rows):
@@ -165,18 +181,15 @@ def decode_usual(
                     return
                 at, intervals, left_in_interval = at + 2, intervals + 1, min(interval, units_left)
                 reading, levels[:] = start_reading(), 0
-            is_sound, reading = _read_unit(clean, reading, scan, tables, levels, strips, x, (across, down))
+            is_sound, reading = _read_unit(clean, reading, scan, tables, levels, tiles, x, (across, down))
             left_in_interval -= 1
             unread = length - bytes_read(reading)
             if not is_sound or unread < 0 or (unread and not left_in_interval):
                 return
-        for number in range(down + channels - 1):
-            component = max(number - down + 1, 0)
-            top = 8 * (row if component else row * down + number) % _KEPT_ROWS
-            strip, samples = strips[component + 1 if component else number], planes[component, top : top + 8]
-            for left in range(0, columns if component else columns * across, TILE_BLOCKS):
-                if not render_tile(strip[left // TILE_BLOCKS], steps[component], work, samples, left):
-                    return
+            ends_row = x + 1 == columns
+            may_be_full = ends_row or (x + 1) * across % TILE_BLOCKS == 0
+            if may_be_full and not _render(tiles, steps, row, x + 1, ends_row, (across, down), planes):
+                return
         ready = height if row == rows - 1 else 8 * down * (row + 1) - 1
         for y in range(written, ready):
             _write_row(planes, y, across, down, lines, out)

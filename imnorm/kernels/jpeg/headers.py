@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from imnorm.kernels.jit import Array, helper
+from imnorm.kernels.vectors import WIDEST
 
 # Where the body of each segment or table begins in the file; 0 until it is found.
 # There are four of each table, by their numbers.
@@ -15,7 +16,7 @@ PLACES = 15
 _BASELINE, _EXTENDED, _HUFFMAN, _SCAN, _QUANTISATION, _RESTARTS = 0xC0, 0xC1, 0xC4, 0xDA, 0xDB, 0xDD
 _FIRST_APP, _ADOBE, _LAST_APP, _COMMENT = 0xE0, 0xEE, 0xEF, 0xFE
 _YCBCR = 1  # Adobe's code.
-_NARROWEST = 8  # libjpeg does not interpolate the colours of a very narrow picture.
+_NARROWEST = WIDEST  # Rows are written a whole vector at a time.
 _LONGEST_SIDE = 65500
 
 

@@ -1,7 +1,6 @@
 """From coefficients to pixels, in libjpeg's arithmetic: its exact transform, its interpolation and colours.
 
 A tile holds blocks side by side, as (coefficients, blocks), so that each block is one lane of a vector.
-Without a cast at every turn, the compiler would widen those lanes to 64 bits.
 """
 
 from __future__ import annotations
@@ -11,96 +10,146 @@ from typing import Any
 import numpy as np
 
 from imnorm.kernels.jit import Array, helper
+from imnorm.kernels.vectors import (
+    WIDEST,
+    Vector,
+    cast,
+    dot,
+    filled,
+    load,
+    paired,
+    store,
+    total,
+    unpaired,
+    width,
+)
 
-TILE_BLOCKS = 32
+TILE_BLOCKS = WIDEST
 _ROW = 8 * TILE_BLOCKS  # From one row of the blocks in a tile to the next.
-_LARGEST = 1 << 14  # With larger values, libjpeg's vector code may overflow.
+_SAFE_BITS = 14  # With larger values, libjpeg's vector code may overflow.
 
 
 @helper
-def _transform(values: Array, i: int, step: int, shift: int, bias: int) -> Any:
-    """Invert a DCT in place, whose eight inputs lie `step` apart from `i` on. Gives their sizes, or-ed.
+def _transform(x: tuple[Vector, ...], shift: int, bias: int) -> tuple[Vector, ...]:
+    """The inverse DCT of eight values.
 
-    This is Loeffler, Ligtenberg and Moschytz's method, with 13 bits after the point.
+    The factors have 13 bits after the point. They are what Loeffler, Ligtenberg and Moschytz's method comes to
+    with libjpeg's rounded constants, and so are not quite symmetric.
     """
-    x0, x1, x2, x3 = values[i], values[i + step], values[i + 2 * step], values[i + 3 * step]
-    x4, x5 = values[i + 4 * step], values[i + 5 * step]
-    x6, x7 = values[i + 6 * step], values[i + 7 * step]
-    sizes = np.int32(abs(x0) | abs(x1) | abs(x2) | abs(x3) | abs(x4) | abs(x5) | abs(x6) | abs(x7))
-
-    plus, minus = np.int32((x0 + x4 << 13) + bias), np.int32((x0 - x4 << 13) + bias)
-    turn = np.int32((x2 + x6) * 4433)
-    far, near = np.int32(turn + x2 * 6270), np.int32(turn - x6 * 15137)
-    evens = np.int32(plus + far), np.int32(minus + near), np.int32(minus - near), np.int32(plus - far)
-
-    x15, x37 = np.int32(x1 + x5), np.int32(x3 + x7)
-    shared = np.int32((x15 + x37) * 9633)
-    of_17, of_35 = np.int32((x1 + x7) * -7373), np.int32((x3 + x5) * -20995)
-    of_37, of_15 = np.int32(shared - x37 * 16069), np.int32(shared - x15 * 3196)
-    odds = (
-        np.int32(x1 * 12299 + of_17 + of_15),
-        np.int32(x3 * 25172 + of_35 + of_37),
-        np.int32(x5 * 16819 + of_35 + of_15),
-        np.int32(x7 * 2446 + of_17 + of_37),
+    x04, x26, x13, x57 = paired(x[0], x[4]), paired(x[2], x[6]), paired(x[1], x[3]), paired(x[5], x[7])
+    plus, minus = dot(x04, paired(8192, 8192)) + bias, dot(x04, paired(8192, -8192)) + bias
+    far, near = dot(x26, paired(10703, 4433)), dot(x26, paired(4433, -10704))
+    even0, even1, even2, even3 = plus + far, minus + near, minus - near, plus - far
+    odd0 = dot(x13, paired(11363, 9633)) + dot(x57, paired(6437, 2260))
+    odd1 = dot(x13, paired(9633, -2259)) + dot(x57, paired(-11362, -6436))
+    odd2 = dot(x13, paired(6437, -11362)) + dot(x57, paired(2261, 9633))
+    odd3 = dot(x13, paired(2260, -6436)) + dot(x57, paired(9633, -11363))
+    return (
+        unpaired(even0 + odd0 >> shift),
+        unpaired(even1 + odd1 >> shift),
+        unpaired(even2 + odd2 >> shift),
+        unpaired(even3 + odd3 >> shift),
+        unpaired(even3 - odd3 >> shift),
+        unpaired(even2 - odd2 >> shift),
+        unpaired(even1 - odd1 >> shift),
+        unpaired(even0 - odd0 >> shift),
     )
-    for at in range(4):
-        values[i + at * step] = np.int32(evens[at] + odds[at]) >> shift
-        values[i + (7 - at) * step] = np.int32(evens[at] - odds[at]) >> shift
-    return sizes
 
 
 @helper
-def _byte(value: Any) -> Any:
-    return min(max(value, np.int32(0)), np.int32(255))
+def _eight(tile: Array, at: int, step: int) -> tuple[Vector, ...]:
+    return (
+        load(tile, at, width()),
+        load(tile, at + step, width()),
+        load(tile, at + 2 * step, width()),
+        load(tile, at + 3 * step, width()),
+        load(tile, at + 4 * step, width()),
+        load(tile, at + 5 * step, width()),
+        load(tile, at + 6 * step, width()),
+        load(tile, at + 7 * step, width()),
+    )
 
 
 @helper
-def _four_bytes(values: Array, at: int) -> Any:
-    a, b = _byte(values[at]), _byte(values[at + TILE_BLOCKS])
-    c, d = _byte(values[at + 2 * TILE_BLOCKS]), _byte(values[at + 3 * TILE_BLOCKS])
-    return np.uint32(a | b << 8 | c << 16 | d << 24)
+def _unsafe_bits(levels: Vector, step: Any) -> Vector:
+    """Those of the levels' products with the step."""
+    sizes = cast(cast(abs(levels), np.uint16), np.uint32)
+    return cast(sizes * np.uint16(step << 16 - _SAFE_BITS) >> 16, np.int16)
 
 
 @helper
-def render_tile(tile: Array, steps: Array, work: Array, rows: Array, left: int) -> bool:
-    """Turn a tile into eight `rows` of samples, from the block `left` on, and clear it. False on overflow."""
-    for i in range(64 * TILE_BLOCKS):
-        work[i], tile[i] = tile[i] * steps[i], 0
-    sizes = np.int32(0)
-    for i in range(_ROW):
-        sizes = np.int32(sizes | _transform(work, i, _ROW, 11, 1 << 10))
-    for y in range(len(rows)):
-        values, words = work[y * _ROW :], rows[y, 8 * left :].view(np.uint32)
-        for i in range(TILE_BLOCKS):
-            sizes = np.int32(sizes | _transform(values, i, TILE_BLOCKS, 18, (128 << 18) + (1 << 17)))
-        for i in range(TILE_BLOCKS):
-            words[2 * i], words[2 * i + 1] = _four_bytes(values, i), _four_bytes(values, i + 4 * TILE_BLOCKS)
-    return bool(np.uint32(sizes) < _LARGEST)
+def _byte(values: Vector) -> Vector:
+    return min(max(values, 0), 255)
+
+
+@helper
+def _two_bytes(first: Vector, second: Vector) -> Vector:
+    return _byte(first) | _byte(second) << 8
+
+
+@helper
+def render_tile(tile: Array, steps: Array, count: int, rows: Array, left: int) -> bool:
+    """Turn `count` blocks into eight `rows` of samples from the block `left` on, and clear them.
+
+    False on overflow.
+    """
+    zeros = unsafe = sizes = filled(np.int16(0), width())
+    for lane in range(0, count, width()):
+        for x in range(8):
+            at = x * TILE_BLOCKS + lane
+            for y in range(8):
+                levels, step = load(tile, at + y * _ROW, width()), steps[np.uint64(8 * y + x)]
+                unsafe |= _unsafe_bits(levels, step)
+                store(tile, at + y * _ROW, (levels * step,))
+            column = _transform(_eight(tile, at, _ROW), 11, 1 << 10)
+            for y in range(8):
+                sizes |= abs(column[y])
+                store(tile, at + y * _ROW, (column[y],))
+        for y in range(8):
+            at = y * _ROW + lane
+            a, b, c, d, e, f, g, h = _transform(_eight(tile, at, TILE_BLOCKS), 18, (128 << 18) + (1 << 17))
+            words = _two_bytes(a, b), _two_bytes(c, d), _two_bytes(e, f), _two_bytes(g, h)
+            store(rows[y].view(np.uint16), 4 * (left + lane), words)
+            for x in range(8):
+                store(tile, at + x * TILE_BLOCKS, (zeros,))
+    return bool(total(min(cast(unsafe | sizes >> _SAFE_BITS, np.uint16), 1)) == 0)
 
 
 @helper
 def interpolate(near: Array, far: Array, count: int, is_halved_down: bool, sums: Array, out: Array) -> None:
-    """Make two samples of each of `count`, with a quarter from the `far` row and one from a neighbour."""
-    middle = sums[1:]
-    for i in range(count):
-        middle[i] = 3 * near[i] + far[i]
-    sums[0], middle[count] = middle[0], middle[count - 1]
+    """Make two samples of each of `count`, with a quarter from the `far` row and one from a neighbour.
+
+    Each two make one value of `out`. All arrays have room for a whole last vector.
+    """
+    for at in range(0, count, width()):
+        nearer, further = cast(load(near, at, width()), np.uint16), cast(load(far, at, width()), np.uint16)
+        store(sums, at + 1, (3 * nearer + further,))
+    sums[0], sums[count + 1] = sums[1], sums[count]
     left_bias, right_bias = (8, 7) if is_halved_down else (4, 8)
-    for i in range(count):
-        own = np.uint16(3 * sums[i + 1])
-        out[2 * i] = np.uint16(own + sums[i] + left_bias) >> 4
-        out[2 * i + 1] = np.uint16(own + sums[i + 2] + right_bias) >> 4
+    for at in range(0, count, width()):
+        own = 3 * load(sums, at + 1, width())
+        left, right = (
+            own + load(sums, at, width()) + left_bias,
+            own + load(sums, at + 2, width()) + right_bias,
+        )
+        store(out, at, (left >> 4 | right >> 4 << 8,))
+
+
+@helper
+def _rounded(chroma: Vector, of_blue: int, of_red: int) -> Vector:
+    return unpaired(dot(chroma, paired(of_blue, of_red)) + (1 << 15) >> 16)
 
 
 @helper
 def to_rgb(luma: Array, blue: Array, red: Array, out: Array) -> None:
-    """JFIF's formula, with factors in 65,536ths. float32 holds each product exactly."""
-    half, middle = np.float32(0.5), np.float32(128)
-    for i in range(len(out) // 3):
-        y, cb, cr = np.float32(luma[i]), np.float32(blue[i]) - middle, np.float32(red[i]) - middle
-        r = y + np.floor(cr * np.float32(91881 / 65536) + half)
-        g = y + np.floor(cb * np.float32(-22554 / 65536) + cr * np.float32(-46802 / 65536) + half)
-        b = y + np.floor(cb * np.float32(116130 / 65536) + half)
-        out[3 * i] = _byte(np.int32(r))
-        out[3 * i + 1] = _byte(np.int32(g))
-        out[3 * i + 2] = _byte(np.int32(b))
+    """JFIF's formula, on at least one vector of pixels. Each factor is a whole number and some 65,536ths."""
+    count = len(out) // 3
+    for start in range(0, count, width()):
+        at = min(start, count - width())
+        y = cast(load(luma, at, width()), np.int16)
+        cb, cr = cast(load(blue, at, width()), np.int16) - 128, cast(load(red, at, width()), np.int16) - 128
+        chroma = paired(cb, cr)
+        r = y + cr + _rounded(chroma, 0, 26345)
+        g = y - cr + _rounded(chroma, -22554, 18734)
+        b = y + cb + cb + _rounded(chroma, -14942, 0)
+        store(out, 3 * at, (_byte(r), _byte(g), _byte(b)))

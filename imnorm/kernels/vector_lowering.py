@@ -1,0 +1,205 @@
+"""Teach Numba the functions of `vectors` and the arithmetic on their results. Importing this does so."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import lower_builtin, models, register_model, type_callable
+
+from imnorm.kernels import cpus, vectors
+
+_INDEX = ir.IntType(32)
+_GROUP = 8  # x86 pairs and packs 16-bit lanes within groups of this many.
+
+# For a width, x86's instructions for `dot` and `unpaired`. LLVM does not always find them by itself.
+_DOT = {16: "llvm.x86.avx2.pmadd.wd", 32: "llvm.x86.avx512.pmaddw.d.512"}
+_PACK = {16: "llvm.x86.avx2.packssdw", 32: "llvm.x86.avx512.packssdw.512"}
+
+# LLVM's instruction or function for unsigned integers, signed ones and floats.
+_ARITHMETIC: dict[Any, tuple[str, ...]] = {
+    operator.add: ("add", "add", "fadd"),
+    operator.sub: ("sub", "sub", "fsub"),
+    operator.mul: ("mul", "mul", "fmul"),
+    operator.and_: ("and_", "and_"),
+    operator.or_: ("or_", "or_"),
+    operator.lshift: ("shl", "shl"),
+    operator.rshift: ("lshr", "ashr"),
+    min: ("llvm.umin", "llvm.smin"),
+    max: ("llvm.umax", "llvm.smax"),
+}
+
+
+class Vector(types.Type):  # type: ignore[misc]
+    def __init__(self, dtype: Any, count: int) -> None:
+        self.dtype, self.count = dtype, count
+        super().__init__(f"vector({dtype}, {count})")
+
+
+@register_model(Vector)
+class _Model(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, kind: Vector) -> None:
+        super().__init__(manager, kind, ir.VectorType(manager[kind.dtype].get_value_type(), kind.count))
+
+
+def _width() -> int:
+    target = cpus.target()
+    return vectors.WIDEST if target.has("avx512bw") else 16 if target.has("avx2") else _GROUP
+
+
+def _lowers(function: Any, result: Callable[..., Any], *kinds: Any) -> Callable[[Any], None]:
+    """`result` gives the type of a call from those of its arguments, or None if they do not suit."""
+    type_callable(function)(lambda context: result)
+    return lower_builtin(function, *kinds)
+
+
+def _shuffled(builder: Any, parts: Sequence[Any], order: Iterable[int] | None = None) -> Any:
+    """Some lanes, or all, of vectors of one length that are put end to end."""
+    lanes = list(range(len(parts) * parts[0].type.count) if order is None else order)
+    while len(parts) > 2:
+        parts = [
+            _shuffled(builder, [parts[at], parts[min(at + 1, len(parts) - 1)]])
+            for at in range(0, len(parts), 2)
+        ]
+    return builder.shuffle_vector(parts[0], parts[-1], ir.VectorType(_INDEX, len(lanes))(lanes))
+
+
+def _pieces(builder: Any, vector: Any, count: int) -> list[Any]:
+    return [_shuffled(builder, [vector], range(at, at + count)) for at in range(0, vector.type.count, count)]
+
+
+def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
+    if not name.startswith("llvm.x86"):
+        name += f".v{args[0].type.count}{args[0].type.element}"
+    kind = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+
+
+def _converted(context: Any, builder: Any, value: Any, kind: Any, wanted: Vector) -> Any:
+    """A number, or a vector of another type, as the vector that is `wanted`."""
+    result = context.get_value_type(wanted)
+    if not isinstance(kind, Vector):
+        first = builder.insert_element(
+            result(None), context.cast(builder, value, kind, wanted.dtype), _INDEX(0)
+        )
+        return _shuffled(builder, [first], [0] * wanted.count)
+    if wanted.dtype.bitwidth > kind.dtype.bitwidth:
+        return (builder.sext if kind.dtype.signed else builder.zext)(value, result)
+    return value if value.type == result else builder.trunc(value, result)
+
+
+def _address(context: Any, builder: Any, signature: Any, args: Any, vector: Any) -> Any:
+    """Of a vector in the array that is the first argument, at the place that is the second."""
+    array = context.make_array(signature.args[0])(context, builder, args[0])
+    at = context.cast(builder, args[1], signature.args[1], types.intp)
+    if context.enable_boundscheck:
+        for index in (at, builder.add(at, at.type(vector.count - 1))):
+            cgutils.do_boundscheck(context, builder, index, array.nitems)
+    return builder.bitcast(builder.gep(array.data, [at]), vector.as_pointer())
+
+
+def _of(dtype: Any, count: Any) -> Vector | None:
+    return Vector(dtype, count.literal_value) if isinstance(count, types.IntegerLiteral) else None
+
+
+@_lowers(vectors.width, lambda: types.literal(_width()))
+def _constant_width(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return context.get_constant(types.intp, _width())
+
+
+@_lowers(
+    vectors.load, lambda array, at, count: _of(array.dtype, count), types.Array, types.Integer, types.Integer
+)
+def _load(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    vector = context.get_value_type(signature.return_type)
+    return builder.load(_address(context, builder, signature, args, vector), align=1)
+
+
+@_lowers(vectors.store, lambda array, at, parts: types.none, types.Array, types.Integer, types.UniTuple)
+def _store(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    kind = signature.args[2].dtype
+    stored = Vector(signature.args[0].dtype, kind.count)
+    parts = [
+        _converted(context, builder, part, kind, stored) for part in cgutils.unpack_tuple(builder, args[2])
+    ]
+    order = [part * kind.count + lane for lane in range(kind.count) for part in range(len(parts))]
+    vector = _shuffled(builder, parts, order)
+    builder.store(vector, _address(context, builder, signature, args, vector.type), align=1)
+    return context.get_dummy_value()
+
+
+@_lowers(vectors.filled, _of, types.Number, types.Integer)
+@_lowers(
+    vectors.cast, lambda vector, dtype: Vector(dtype.instance_type, vector.count), Vector, types.NumberClass
+)
+def _convert(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return _converted(context, builder, args[0], signature.args[0], signature.return_type)
+
+
+@_lowers(vectors.total, lambda vector: vector.dtype, Vector)
+def _total(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return _call(builder, "llvm.vector.reduce.add", args[0].type.element, args[0])
+
+
+@_lowers(abs, lambda vector: vector if isinstance(vector, Vector) else None, Vector)
+def _abs(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return _call(builder, "llvm.abs", args[0].type, args[0], cgutils.false_bit)
+
+
+@_lowers(vectors.dot, lambda one, other: Vector(types.int32, one.count // 2), Vector, Vector)
+def _dot(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    width, count = _width(), args[0].type.count
+    if width in _DOT:
+        pairs = zip(*(_pieces(builder, arg, width) for arg in args), strict=True)
+        sums = ir.VectorType(_INDEX, width // 2)
+        return _shuffled(builder, [_call(builder, _DOT[width], sums, *pair) for pair in pairs])
+    products = builder.mul(*(builder.sext(arg, ir.VectorType(_INDEX, count)) for arg in args))
+    return builder.add(*(_shuffled(builder, [products], range(first, count, 2)) for first in (0, 1)))
+
+
+@_lowers(vectors.paired, lambda one, other: Vector(types.int16, 2 * _width()), types.Any, types.Any)
+def _paired(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    width = _width()
+    lanes = Vector(types.int16, width)
+    both = [_converted(context, builder, *given, lanes) for given in zip(args, signature.args, strict=True)]
+    lower_halves_first = sorted(range(width), key=lambda lane: lane % _GROUP >= _GROUP // 2)
+    return _shuffled(builder, both, [lane + offset for lane in lower_halves_first for offset in (0, width)])
+
+
+@_lowers(vectors.unpaired, lambda sums: Vector(types.int16, sums.count), Vector)
+def _unpaired(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    width, sums, result = _width(), args[0], context.get_value_type(signature.return_type)
+    if width in _PACK:
+        return _call(builder, _PACK[width], result, *_pieces(builder, sums, width // 2))
+    for name, limit in (("llvm.smax", -32768), ("llvm.smin", 32767)):
+        sums = _call(builder, name, sums.type, sums, sums.type([limit] * width))
+    return builder.trunc(sums, result)
+
+
+def _common_type(one: Any, other: Any) -> Vector | None:
+    kinds = {kind for kind in (one, other) if not isinstance(kind, types.Number)}
+    return kinds.pop() if len(kinds) == 1 and isinstance(*kinds, Vector) else None
+
+
+def _teach(function: Any, names: tuple[str, ...]) -> None:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = signature.return_type
+        both = [
+            _converted(context, builder, *given, kind) for given in zip(args, signature.args, strict=True)
+        ]
+        name = names[2 if isinstance(kind.dtype, types.Float) else kind.dtype.signed]
+        return _call(builder, name, both[0].type, *both) if "." in name else getattr(builder, name)(*both)
+
+    _lowers(function, _common_type, Vector, Vector)(generate)
+    lower_builtin(function, Vector, types.Number)(generate)
+    lower_builtin(function, types.Number, Vector)(generate)
+
+
+for _function, _names in _ARITHMETIC.items():
+    _teach(_function, _names)
+    if _in_place := getattr(operator, "i" + _function.__name__.rstrip("_"), None):
+        _teach(_in_place, _names)

@@ -1,0 +1,58 @@
+"""Vectors of values, for loops that the compiler would leave alone or work out in needlessly wide types.
+
+Only a kernel can call these; `vector_lowering` holds their code. Vectors of one type and length take
+`+ - * & | << >>`, `abs`, `min` and `max`, lane by lane, and a plain number stands for a vector full of it.
+Integers keep their type, and wrap around.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+Vector = Any
+
+WIDEST = 32  # No CPU has a greater `width`, and each one's divides it.
+
+
+def width() -> int:
+    """How many 16-bit values the CPU works on at once."""
+    raise NotImplementedError
+
+
+def load(array: Any, at: Any, count: int) -> Vector:
+    """`array[at : at + count]`, for a constant `count`."""
+    raise NotImplementedError
+
+
+def store(array: Any, at: Any, vectors: tuple[Vector, ...]) -> None:
+    """Write the first lane of each vector, then the second of each, and so on, in the array's type."""
+    raise NotImplementedError
+
+
+def filled(value: Any, count: int) -> Vector:
+    raise NotImplementedError
+
+
+def cast(vector: Vector, dtype: Any) -> Vector:
+    """From one integer type to another."""
+    raise NotImplementedError
+
+
+def total(vector: Vector) -> Any:
+    """The sum of the lanes of integers, in their own type."""
+    raise NotImplementedError
+
+
+def dot(one: Vector, other: Vector) -> Vector:
+    """The products of int16 lanes, with each two neighbours added up as int32."""
+    raise NotImplementedError
+
+
+def paired(one: Vector, other: Vector) -> Vector:
+    """Each int16 lane of `one` beside that of `other`, for `dot`. The pairs are in the CPU's own order."""
+    raise NotImplementedError
+
+
+def unpaired(sums: Vector) -> Vector:
+    """Values that came from `paired` through `dot`, in their first order and clamped to int16."""
+    raise NotImplementedError
