@@ -12,6 +12,7 @@ from numpy import float32, float64, int16, int32, int64, uint8, uint16, uint32, 
 from imnorm.kernels import (
     colour,
     contrast,
+    counting,
     peers,
     png,
     pointwise,
@@ -75,15 +76,16 @@ def _histograms() -> Variants:
     x: Any
     counts, bins = array(int64, 3), array(float64, 3)
     for x, lanes in [*product([uint8], (6, 8)), *product([uint16], (1, 2, 3, 4))]:
-        yield reduce.count_interleaved, (array(x, 1), array(uint32, 2), Fixed(lanes), *_START_STOP)
-    yield reduce.add_lanes, (array(uint32, 2), array(int64, 2))
-    yield reduce.figures_of_counts, (counts, bins, bins, float)
+        yield counting.count_interleaved, (array(x, 1), array(uint32, 2), Fixed(lanes), *_START_STOP)
+    yield counting.add_lanes, (array(uint32, 2), array(int64, 2))
+    yield counting.figures_of_counts, (counts, bins, bins, float)
     for x in _ANY:
-        yield reduce.count_bins, (array(x, 1), counts, bins, int, *_START_STOP)
-        yield reduce.count_digits, (array(x, 1), counts, array(uint64, 2), int, int, int)
+        yield counting.count_bins, (array(x, 1), counts, bins, int, *_START_STOP)
+        yield counting.count_digits, (array(x, 1), counts, array(uint64, 2), int, int, int)
     for x, bits in ((float32, uint32), (float64, uint64)):
-        yield reduce.count_and_vote, (array(x, 1), counts, array(bits, 3), counts, bins, int, *_START_STOP)
+        yield counting.count_and_vote, (array(x, 1), counts, array(bits, 3), counts, bins, int, *_START_STOP)
     for x in _LEVELS:
+        yield counting.count_tails, (array(x, 1), array(int64, 1), int, int)
         planes, maps = array(x, 3), array(x, 4)
         yield tiles.tile_maps, (planes, maps, array(int32, 1), int, int, int, int, *_START_STOP)
         yield tiles.blend_tiles, (planes, maps, planes, array(x, 2), int, int, int, int, *_START_STOP)

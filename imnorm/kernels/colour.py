@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from imnorm.kernels.counting import count_levels
 from imnorm.kernels.jit import Array, helper, kernel
 from imnorm.kernels.pointwise import look_up_bytes
-from imnorm.kernels.reduce import count_levels
 from imnorm.kernels.scalars import holds_levels, number_at, store
 
 # An old luma this many times the new one would round the new one away in their difference.
@@ -97,7 +97,7 @@ def strip_luma(pixels: Array, rows: Array) -> None:
 
 @kernel()
 def count_luma(x: Array, counts: Array, rows: Array, start: int, stop: int) -> None:
-    """Add a range of flat pixels to (8 · 256) counts, as `reduce.count_interleaved` does with their luma."""
+    """Add a range of flat pixels to (8 · 256) counts, as `counting.count_interleaved` would their luma."""
     for at in range(start, stop, rows.shape[1]):
         length = min(rows.shape[1], stop - at)
         strip_luma(x[3 * at : 3 * (at + length)], rows)

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from imnorm.kernels.jit import Array, helper, kernel
-from imnorm.kernels.scalars import next_run, number_at, store
+from imnorm.kernels.scalars import clamped, next_run, number_at, store
 
-_LONG_RUN = 1 << 13
+_LONG_RUN, _MANY_LEVELS = 1 << 13, 1 << 19
+_TO_GRID = 1.5 * 2.0**28  # Adding this rounds a level to 24 bits after the point.
 _MODEST = 1e15  # With terms up to this, no level that the picture lacks can overflow.
 
 
@@ -46,6 +47,28 @@ def bytes_in_float32(source: Array, target: Array, shift: float, scale: float, o
     return True
 
 
+@helper
+def by_product(level: Any, shift: float, gain: float, offset: float, low: float, high: float) -> Any:
+    """The gain's last bit would decide ties, so the product is first put on a grid that holds them."""
+    value = ((np.float64(np.int32(level)) - shift) * gain + (offset + _TO_GRID)) - _TO_GRID
+    return np.int32(np.rint(clamped(value, low, high)))
+
+
+@helper
+def levels_without_dividing(source: Array, target: Array, terms: Any, low: float, high: float) -> bool:
+    """Map 16-bit levels to levels, if every one comes out just as it does with the division."""
+    shift, scale, divisor, offset = terms
+    gain, wrong = scale / divisor, 0
+    for level in range(1 << 16):
+        exact = clamped((np.float64(np.int32(level)) - shift) * scale / divisor + offset, low, high)
+        wrong += by_product(level, shift, gain, offset, low, high) != np.int32(np.rint(exact))
+    if wrong:
+        return False
+    for i in range(len(source)):
+        target[i] = by_product(source[i], shift, gain, offset, low, high)
+    return True
+
+
 @kernel()
 def affine(
     x: Array, out: Array, terms: Array, inner: int, low: float, high: float, start: int, stop: int
@@ -69,9 +92,13 @@ def affine(
                 for i in range(length):
                     target[i] = (number_at(source, i) - shift) * scale + offset
         elif inner > 1:
-            for i in range(length):
-                value = (number_at(source, i) - shift) * scale
-                store(target, i, (value if out.itemsize == 4 else value / divisor) + offset, low, high)
+            is_modest = max(abs(shift), abs(scale), abs(offset), 1 / abs(divisor)) < _MODEST
+            is_worth_trying = x.itemsize == out.itemsize == 2 and length >= _MANY_LEVELS and is_modest
+            own = shift, scale, divisor, offset
+            if not (is_worth_trying and levels_without_dividing(source, target, own, low, high)):
+                for i in range(length):
+                    value = (number_at(source, i) - shift) * scale
+                    store(target, i, (value if out.itemsize == 4 else value / divisor) + offset, low, high)
         else:
             for i in range(length):
                 value = (number_at(source, i) - shifts[i]) * scales[i]

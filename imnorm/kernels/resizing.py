@@ -22,11 +22,11 @@ from imnorm.kernels.scalars import holds_levels
 from imnorm.kernels.taps import BEFORE, FRACTION_BITS, fill_taps, is_fixed_point, is_float32
 from imnorm.kernels.vectors import load, store
 
-LANES = 4  # `sum_taps` reads and writes this many values, so lines need as many to spare.
+LANES = 4  # `_sum_taps` reads and writes this many values, so lines need as many to spare.
 
 
 @helper
-def sum_taps(line: Array, at: int, step: int, weights: Array, count: int, sums: Array, to: int) -> None:
+def _sum_taps(line: Array, at: int, step: int, weights: Array, count: int, sums: Array, to: int) -> None:
     """The weighted sums of `count` pixels, for four channels."""
     first = load(line, at, LANES)
     total = first if is_float32(line) else weights[0] * first
@@ -37,13 +37,24 @@ def sum_taps(line: Array, at: int, step: int, weights: Array, count: int, sums: 
 
 
 @helper
-def _sum_columns(line: Array, starts: Array, weights: Array, count: int, channels: int, sums: Array) -> None:
-    """`line` begins at the first tap. The last pixel's spare lanes are cleared, since padding may follow."""
+def _each_column(line: Array, starts: Array, weights: Array, count: int, channels: int, sums: Array) -> None:
     left = starts[0]
     for column in range(len(starts)):
         for channel in range(0, channels, LANES):
             at = (starts[column] - left) * channels + channel
-            sum_taps(line, at, channels, weights[column], count, sums, column * channels + channel)
+            _sum_taps(line, at, channels, weights[column], count, sums, column * channels + channel)
+
+
+@helper
+def _sum_columns(line: Array, starts: Array, weights: Array, count: int, channels: int, sums: Array) -> None:
+    """`line` begins at the first tap. The last pixel's spare lanes are cleared, since padding may follow."""
+    # Shrinking by less than half takes so few taps that a loop over them would cost more than they do.
+    if count == 3:
+        _each_column(line, starts, weights, 3, channels, sums)
+    elif count == 4:
+        _each_column(line, starts, weights, 4, channels, sums)
+    else:
+        _each_column(line, starts, weights, count, channels, sums)
     sums[len(starts) * channels :][:LANES] = 0
 
 

@@ -28,10 +28,16 @@ def number_at(array: Array, index: int) -> Any:
 
 
 @helper
-def store(out: Array, index: Any, value: Any, low: float, high: float) -> None:
-    """Clamp, then round half to even if `out` holds levels. NaN passes through."""
+def clamped(value: Any, low: float, high: float) -> Any:
+    """NaN passes through."""
     value = low if value < low else value
-    value = high if value > high else value
+    return high if value > high else value
+
+
+@helper
+def store(out: Array, index: Any, value: Any, low: float, high: float) -> None:
+    """Clamp, then round half to even if `out` holds levels."""
+    value = clamped(value, low, high)
     if holds_levels(out):
         out[index] = np.int32(np.rint(value))
     else:

@@ -47,8 +47,9 @@ class _Model(models.PrimitiveModel):  # type: ignore[misc]
 
 
 def _width() -> int:
+    """The first CPUs with AVX-512, which lack VBMI, slow their clock for its wide vectors."""
     target = cpus.target()
-    return vectors.WIDEST if target.has("avx512bw") else 16 if target.has("avx2") else _GROUP
+    return vectors.WIDEST if target.has("avx512vbmi") else 16 if target.has("avx2") else _GROUP
 
 
 def _lowers(function: Any, result: Callable[..., Any], *kinds: Any) -> Callable[[Any], None]:
@@ -106,7 +107,7 @@ def _of(dtype: Any, count: Any) -> Vector | None:
     return Vector(dtype, count.literal_value) if isinstance(count, types.IntegerLiteral) else None
 
 
-@_lowers(vectors.width, lambda: types.literal(_width()))
+@_lowers(vectors.per_vector, lambda: types.literal(_width()))
 def _constant_width(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     return context.get_constant(types.intp, _width())
 
@@ -140,9 +141,30 @@ def _convert(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     return _converted(context, builder, args[0], signature.args[0], signature.return_type)
 
 
-@_lowers(vectors.total, lambda vector: vector.dtype, Vector)
+@_lowers(vectors.lane_sum, lambda vector: vector.dtype, Vector)
 def _total(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     return _call(builder, "llvm.vector.reduce.add", args[0].type.element, args[0])
+
+
+@_lowers(vectors.nonzero_bits, lambda vector: types.uint64, Vector)
+def _nonzero_bits(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    flags = builder.icmp_unsigned("!=", args[0], args[0].type(None))
+    return builder.zext(builder.bitcast(flags, ir.IntType(flags.type.count)), ir.IntType(64))
+
+
+@_lowers(vectors.lowest_bit, lambda bits: bits, types.Integer)
+def _lowest_bit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return builder.cttz(args[0], cgutils.false_bit)
+
+
+@_lowers(vectors.prefetch, lambda array, at: types.none, types.Array, types.Integer)
+def _prefetch(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    address = builder.gep(context.make_array(signature.args[0])(context, builder, args[0]).data, [args[1]])
+    for_writing, nearest_cache, is_data = _INDEX(0), _INDEX(3), _INDEX(1)
+    kind = ir.FunctionType(ir.VoidType(), [ir.PointerType(), _INDEX, _INDEX, _INDEX])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    builder.call(function, [address, for_writing, nearest_cache, is_data])
+    return context.get_dummy_value()
 
 
 @_lowers(abs, lambda vector: vector if isinstance(vector, Vector) else None, Vector)

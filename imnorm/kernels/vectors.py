@@ -11,10 +11,10 @@ from typing import Any
 
 Vector = Any
 
-WIDEST = 32  # No CPU has a greater `width`, and each one's divides it.
+WIDEST = 32  # No CPU has a greater `per_vector`, and each one's divides it.
 
 
-def width() -> int:
+def per_vector() -> int:
     """How many 16-bit values the CPU works on at once."""
     raise NotImplementedError
 
@@ -38,8 +38,23 @@ def cast(vector: Vector, dtype: Any) -> Vector:
     raise NotImplementedError
 
 
-def total(vector: Vector) -> Any:
+def lane_sum(vector: Vector) -> Any:
     """The sum of the lanes of integers, in their own type."""
+    raise NotImplementedError
+
+
+def nonzero_bits(vector: Vector) -> Any:
+    """A uint64 with a bit for each lane, which is set unless the lane is 0."""
+    raise NotImplementedError
+
+
+def lowest_bit(bits: Any) -> Any:
+    """Which is the lowest bit that is set."""
+    raise NotImplementedError
+
+
+def prefetch(array: Any, at: Any) -> None:
+    """Start to bring `array[at]` into the cache. It may lie past the end."""
     raise NotImplementedError
 
 

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from imnorm.kernels import pool, reduce
+from imnorm.kernels import counting, pool, reduce
 from imnorm.kernels.jit import Array, Fixed
 from imnorm.steps.batch import Batch, Per
 from imnorm.steps.summaries import Extremes, Histogram, Moments, VotedHistogram
@@ -126,8 +126,8 @@ def level_histogram(batch: Batch, groups: int, per: Per) -> Histogram:
         step = _MOST_COUNTED // lanes * lanes if size > _MOST_COUNTED else len(part)
         for start in range(0, len(part), step):
             counts = np.zeros((groups, lanes * levels), np.uint32)
-            reduce.count_interleaved(part, counts, lanes, start, min(start + step, len(part)))
-            reduce.add_lanes(counts, total.reshape(groups, -1))
+            counting.count_interleaved(part, counts, lanes, start, min(start + step, len(part)))
+            counting.add_lanes(counts, total.reshape(groups, -1))
         return total
 
     if groups > 1:
@@ -145,7 +145,7 @@ def bin_histogram(batch: Batch, groups: int, per: Per, bins: Array, count: int) 
 
     def measure(start: int, stop: int) -> Array:
         counts = np.zeros((groups, lanes, count), np.int64)
-        reduce.count_bins(x, counts, bins, inner, start, stop)
+        counting.count_bins(x, counts, bins, inner, start, stop)
         return counts
 
     first, *others = pool.split(measure, len(x), 8)
@@ -161,7 +161,7 @@ def voted_histogram(batch: Batch, groups: int, per: Per, bins: Array, count: int
     def measure(start: int, stop: int) -> VotedHistogram:
         counts, leads = np.zeros(shape, np.int64), np.zeros(shape, np.int64)
         leaders = np.zeros(shape, f"u{x.itemsize}")
-        reduce.count_and_vote(x, counts, leaders, leads, bins, inner, start * unit, stop * unit)
+        counting.count_and_vote(x, counts, leaders, leads, bins, inner, start * unit, stop * unit)
         return VotedHistogram(counts, leaders, leads)
 
     return functools.reduce(VotedHistogram.merge, pool.split(measure, len(x) // unit, 12 * unit))

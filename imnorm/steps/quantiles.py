@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -9,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from imnorm.kernels import reduce
+from imnorm.kernels import counting
 from imnorm.kernels.jit import Array
 from imnorm.steps import measures
 from imnorm.steps.base import Measure
@@ -17,12 +18,16 @@ from imnorm.steps.batch import Batch, Per, Spec
 from imnorm.steps.summaries import Histogram, Summary
 
 _SIGN = np.uint64(1 << 63)
+_SAMPLE, _WORTH_A_SAMPLE = 1 << 12, 1 << 20
+_MOST_IN_TAILS = 1 / 8  # With more, it is quicker to count every value.
 
 
 def percentiles(
     spec: Spec, per: Per, points: Sequence[float], in_hand: bool
 ) -> Generator[Measure, Any, Array]:
     """Learn a (groups, lanes, points) array. `in_hand` promises that no group spans two batches."""
+    if by_histogram(spec, per) and in_hand and spec.size >= _WORTH_A_SAMPLE and spec.lanes(per)[0] == 1:
+        return (yield Measure(partial(_of_many_levels, points=points))).values
     if by_histogram(spec, per):
         histogram = yield Measure(partial(measures.level_histogram, per=per))
         return of_histogram(histogram.counts, points) + spec.source.bottom
@@ -72,6 +77,34 @@ class _Found(Summary):
     values: Array
 
 
+def _of_many_levels(batch: Batch, groups: int, points: Sequence[float]) -> _Found:
+    if batch.values.dtype.kind == "u" and batch.mask is None:
+        found = [_in_tails(row, points) for row in batch.values.reshape(groups, -1)]
+        if all(each is not None for each in found):
+            return _Found(np.array(found)[:, None])
+    counts = measures.level_histogram(batch, groups, "all").counts
+    return _Found(of_histogram(counts, points) + batch.spec.source.bottom)
+
+
+def _in_tails(levels: Array, points: Sequence[float]) -> Array | None:
+    """Percentiles near the ends, for which the levels in the middle need not be told apart.
+
+    A sample says where the middle begins and ends. None if little lies there, or if the sample has misled.
+    """
+    sample = np.sort(levels[:: len(levels) // _SAMPLE | 1])
+    expected = len(sample) * max(min(point, 100 - point) for point in points) / 100
+    place = int(expected + 4 * math.sqrt(expected)) + 4
+    low, high = int(sample[place]) + 1, int(sample[-1 - place]) - 1
+    if np.count_nonzero((sample < low) | (sample > high)) > _MOST_IN_TAILS * len(sample):
+        return None
+    counts = np.zeros(1 << 8 * levels.itemsize, np.int64)
+    counting.count_tails(levels, counts, low, high)
+    counts[low] += len(levels) - counts.sum()
+    ranks, share = _ranks(np.array(len(levels)), points)
+    found = np.searchsorted(counts.cumsum(), ranks, "right")
+    return None if ((found >= low) & (found <= high)).any() else _interpolate(found.astype(np.float64), share)
+
+
 def _of_values(batch: Batch, groups: int, per: Per, points: Sequence[float]) -> _Found:
     lanes, inner = batch.spec.lanes(per)
     rows = batch.seen.reshape(groups, -1, lanes, inner).transpose(0, 2, 1, 3).reshape(groups, lanes, -1)
@@ -113,5 +146,5 @@ def _digits(batch: Batch, groups: int, per: Per, prefixes: Array, shift: int, bi
     lanes, inner = batch.spec.lanes(per)
     prefixes = np.ascontiguousarray(np.broadcast_to(prefixes, (lanes, prefixes.shape[1])))
     counts = np.zeros((*prefixes.shape, 1 << bits), np.int64)
-    reduce.count_digits(batch.seen.reshape(-1), counts, prefixes, inner, shift, bits)
+    counting.count_digits(batch.seen.reshape(-1), counts, prefixes, inner, shift, bits)
     return Histogram(counts)

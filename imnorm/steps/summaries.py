@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from imnorm.kernels import reduce
+from imnorm.kernels import counting, reduce
 from imnorm.kernels.jit import Array
 
 
@@ -121,7 +121,7 @@ class Histogram(Summary):
         """Those of the counted values, if the bins are the levels from `bottom` on."""
         groups, lanes, _ = self.counts.shape
         fields, ends = np.empty((groups, 3, lanes)), np.empty((2, groups, lanes))
-        reduce.figures_of_counts(self.counts, fields, ends, float(bottom))
+        counting.figures_of_counts(self.counts, fields, ends, float(bottom))
         return Moments(fields), Extremes(ends[0], ends[1])
 
 

@@ -16,12 +16,12 @@ from imnorm.kernels.vectors import (
     cast,
     dot,
     filled,
+    lane_sum,
     load,
     paired,
+    per_vector,
     store,
-    total,
     unpaired,
-    width,
 )
 
 TILE_BLOCKS = WIDEST
@@ -33,8 +33,8 @@ _SAFE_BITS = 14  # With larger values, libjpeg's vector code may overflow.
 def _transform(x: tuple[Vector, ...], shift: int, bias: int) -> tuple[Vector, ...]:
     """The inverse DCT of eight values.
 
-    The factors have 13 bits after the point. They are what Loeffler, Ligtenberg and Moschytz's method comes to
-    with libjpeg's rounded constants, and so are not quite symmetric.
+    The factors have 13 bits after the point. They are what the method of Loeffler, Ligtenberg and Moschytz
+    comes to with libjpeg's rounded constants, and so are not quite symmetric.
     """
     x04, x26, x13, x57 = paired(x[0], x[4]), paired(x[2], x[6]), paired(x[1], x[3]), paired(x[5], x[7])
     plus, minus = dot(x04, paired(8192, 8192)) + bias, dot(x04, paired(8192, -8192)) + bias
@@ -59,14 +59,14 @@ def _transform(x: tuple[Vector, ...], shift: int, bias: int) -> tuple[Vector, ..
 @helper
 def _eight(tile: Array, at: int, step: int) -> tuple[Vector, ...]:
     return (
-        load(tile, at, width()),
-        load(tile, at + step, width()),
-        load(tile, at + 2 * step, width()),
-        load(tile, at + 3 * step, width()),
-        load(tile, at + 4 * step, width()),
-        load(tile, at + 5 * step, width()),
-        load(tile, at + 6 * step, width()),
-        load(tile, at + 7 * step, width()),
+        load(tile, at, per_vector()),
+        load(tile, at + step, per_vector()),
+        load(tile, at + 2 * step, per_vector()),
+        load(tile, at + 3 * step, per_vector()),
+        load(tile, at + 4 * step, per_vector()),
+        load(tile, at + 5 * step, per_vector()),
+        load(tile, at + 6 * step, per_vector()),
+        load(tile, at + 7 * step, per_vector()),
     )
 
 
@@ -93,12 +93,12 @@ def render_tile(tile: Array, steps: Array, count: int, rows: Array, left: int) -
 
     False on overflow.
     """
-    zeros = unsafe = sizes = filled(np.int16(0), width())
-    for lane in range(0, count, width()):
+    zeros = unsafe = sizes = filled(np.int16(0), per_vector())
+    for lane in range(0, count, per_vector()):
         for x in range(8):
             at = x * TILE_BLOCKS + lane
             for y in range(8):
-                levels, step = load(tile, at + y * _ROW, width()), steps[np.uint64(8 * y + x)]
+                levels, step = load(tile, at + y * _ROW, per_vector()), steps[np.uint64(8 * y + x)]
                 unsafe |= _unsafe_bits(levels, step)
                 store(tile, at + y * _ROW, (levels * step,))
             column = _transform(_eight(tile, at, _ROW), 11, 1 << 10)
@@ -112,7 +112,12 @@ def render_tile(tile: Array, steps: Array, count: int, rows: Array, left: int) -
             store(rows[y].view(np.uint16), 4 * (left + lane), words)
             for x in range(8):
                 store(tile, at + x * TILE_BLOCKS, (zeros,))
-    return bool(total(min(cast(unsafe | sizes >> _SAFE_BITS, np.uint16), 1)) == 0)
+    return bool(lane_sum(min(cast(unsafe | sizes >> _SAFE_BITS, np.uint16), 1)) == 0)
+
+
+@helper
+def _widened(samples: Array, at: int) -> Vector:
+    return cast(load(samples, at, per_vector()), np.int16)
 
 
 @helper
@@ -121,16 +126,15 @@ def interpolate(near: Array, far: Array, count: int, is_halved_down: bool, sums:
 
     Each two make one value of `out`. All arrays have room for a whole last vector.
     """
-    for at in range(0, count, width()):
-        nearer, further = cast(load(near, at, width()), np.uint16), cast(load(far, at, width()), np.uint16)
-        store(sums, at + 1, (3 * nearer + further,))
+    for at in range(0, count, per_vector()):
+        store(sums, at + 1, (3 * _widened(near, at) + _widened(far, at),))
     sums[0], sums[count + 1] = sums[1], sums[count]
     left_bias, right_bias = (8, 7) if is_halved_down else (4, 8)
-    for at in range(0, count, width()):
-        own = 3 * load(sums, at + 1, width())
+    for at in range(0, count, per_vector()):
+        own = 3 * load(sums, at + 1, per_vector())
         left, right = (
-            own + load(sums, at, width()) + left_bias,
-            own + load(sums, at + 2, width()) + right_bias,
+            own + load(sums, at, per_vector()) + left_bias,
+            own + load(sums, at + 2, per_vector()) + right_bias,
         )
         store(out, at, (left >> 4 | right >> 4 << 8,))
 
@@ -144,10 +148,9 @@ def _rounded(chroma: Vector, of_blue: int, of_red: int) -> Vector:
 def to_rgb(luma: Array, blue: Array, red: Array, out: Array) -> None:
     """JFIF's formula, on at least one vector of pixels. Each factor is a whole number and some 65,536ths."""
     count = len(out) // 3
-    for start in range(0, count, width()):
-        at = min(start, count - width())
-        y = cast(load(luma, at, width()), np.int16)
-        cb, cr = cast(load(blue, at, width()), np.int16) - 128, cast(load(red, at, width()), np.int16) - 128
+    for start in range(0, count, per_vector()):
+        at = min(start, count - per_vector())
+        y, cb, cr = _widened(luma, at), _widened(blue, at) - 128, _widened(red, at) - 128
         chroma = paired(cb, cr)
         r = y + cr + _rounded(chroma, 0, 26345)
         g = y - cr + _rounded(chroma, -22554, 18734)
