@@ -6,7 +6,7 @@ import numpy as np
 
 from imnorm.kernels.jit import Array, helper, kernel
 from imnorm.kernels.scalars import is_present, next_run
-from imnorm.kernels.vectors import load, lowest_bit, nonzero_bits, per_vector
+from imnorm.kernels.vectors import bit_count, load, lowest_bit, nonzero_bits, per_vector
 
 
 @helper
@@ -40,16 +40,22 @@ def count_interleaved(x: Array, counts: Array, lanes: int, start: int, stop: int
 
 @kernel()
 def count_tails(x: Array, counts: Array, low: int, high: int) -> None:
-    """Count the levels outside `low` to `high`. Of those within, only some at the end are counted."""
-    whole = len(x) - len(x) % 64
+    """Count the levels up to `low` and from `high` on, and a few of those between.
+
+    Those two are counted a vector at a time, since much of a picture may be black or saturated.
+    """
+    whole, not_low, not_high = len(x) - len(x) % 64, 0, 0
     for start in range(0, whole, 64):
-        outside = np.uint64(0)
+        beyond = np.uint64(0)
         for lane in range(0, 64, per_vector()):
             levels = load(x, start + lane, per_vector())
-            outside |= nonzero_bits(min(max(levels, low), high) - levels) << np.uint64(lane)
-        while outside:
-            counts[x[np.uint64(start) + lowest_bit(outside)]] += 1
-            outside &= outside - np.uint64(1)
+            beyond |= nonzero_bits(min(max(levels, low), high) - levels) << np.uint64(lane)
+            not_low += np.int64(bit_count(nonzero_bits(levels - low)))
+            not_high += np.int64(bit_count(nonzero_bits(levels - high)))
+        while beyond:
+            counts[x[np.uint64(start) + lowest_bit(beyond)]] += 1
+            beyond &= beyond - np.uint64(1)
+    counts[low], counts[high] = whole - not_low, whole - not_high
     for level in x[whole:]:
         counts[level] += 1
 

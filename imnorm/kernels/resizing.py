@@ -26,23 +26,18 @@ LANES = 4  # `_sum_taps` reads and writes this many values, so lines need as man
 
 
 @helper
-def _sum_taps(line: Array, at: int, step: int, weights: Array, count: int, sums: Array, to: int) -> None:
-    """The weighted sums of `count` pixels, for four channels."""
-    first = load(line, at, LANES)
-    total = first if is_float32(line) else weights[0] * first
-    for tap in range(1, count):
-        pixel = load(line, at + tap * step, LANES)
-        total += weights[np.uint64(tap)] * (pixel - first if is_float32(line) else pixel)
-    store(sums, to, (total,))
-
-
-@helper
-def _each_column(line: Array, starts: Array, weights: Array, count: int, channels: int, sums: Array) -> None:
+def _sum_taps(line: Array, starts: Array, weights: Array, further: Any, channels: int, sums: Array) -> None:
+    """For each column, of its first tap and the `further` ones."""
     left = starts[0]
     for column in range(len(starts)):
         for channel in range(0, channels, LANES):
-            at = (starts[column] - left) * channels + channel
-            _sum_taps(line, at, channels, weights[column], count, sums, column * channels + channel)
+            at, own = (starts[column] - left) * channels + channel, weights[column]
+            first = load(line, at, LANES)
+            total = first if is_float32(line) else own[0] * first
+            for tap in further:
+                pixel = load(line, at + tap * channels, LANES)
+                total += own[np.uint64(tap)] * (pixel - first if is_float32(line) else pixel)
+            store(sums, column * channels + channel, (total,))
 
 
 @helper
@@ -50,11 +45,11 @@ def _sum_columns(line: Array, starts: Array, weights: Array, count: int, channel
     """`line` begins at the first tap. The last pixel's spare lanes are cleared, since padding may follow."""
     # Shrinking by less than half takes so few taps that a loop over them would cost more than they do.
     if count == 3:
-        _each_column(line, starts, weights, 3, channels, sums)
+        _sum_taps(line, starts, weights, (1, 2), channels, sums)
     elif count == 4:
-        _each_column(line, starts, weights, 4, channels, sums)
+        _sum_taps(line, starts, weights, (1, 2, 3), channels, sums)
     else:
-        _each_column(line, starts, weights, count, channels, sums)
+        _sum_taps(line, starts, weights, range(1, count), channels, sums)
     sums[len(starts) * channels :][:LANES] = 0
 
 

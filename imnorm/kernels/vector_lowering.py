@@ -152,6 +152,11 @@ def _nonzero_bits(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     return builder.zext(builder.bitcast(flags, ir.IntType(flags.type.count)), ir.IntType(64))
 
 
+@_lowers(vectors.bit_count, lambda bits: bits, types.Integer)
+def _bit_count(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return builder.ctpop(args[0])
+
+
 @_lowers(vectors.lowest_bit, lambda bits: bits, types.Integer)
 def _lowest_bit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     return builder.cttz(args[0], cgutils.false_bit)

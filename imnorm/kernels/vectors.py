@@ -48,6 +48,10 @@ def nonzero_bits(vector: Vector) -> Any:
     raise NotImplementedError
 
 
+def bit_count(bits: Any) -> Any:
+    raise NotImplementedError
+
+
 def lowest_bit(bits: Any) -> Any:
     """Which is the lowest bit that is set."""
     raise NotImplementedError

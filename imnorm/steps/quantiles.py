@@ -19,15 +19,16 @@ from imnorm.steps.summaries import Histogram, Summary
 
 _SIGN = np.uint64(1 << 63)
 _SAMPLE, _WORTH_A_SAMPLE = 1 << 12, 1 << 20
-_MOST_IN_TAILS = 1 / 8  # With more, it is quicker to count every value.
+_LONGEST_TAIL = 5  # Per cent. With more, it is quicker to count every value.
 
 
 def percentiles(
     spec: Spec, per: Per, points: Sequence[float], in_hand: bool
 ) -> Generator[Measure, Any, Array]:
     """Learn a (groups, lanes, points) array. `in_hand` promises that no group spans two batches."""
-    if by_histogram(spec, per) and in_hand and spec.size >= _WORTH_A_SAMPLE and spec.lanes(per)[0] == 1:
-        return (yield Measure(partial(_of_many_levels, points=points))).values
+    is_one_long_lane = in_hand and spec.size >= _WORTH_A_SAMPLE and spec.lanes(per)[0] == 1
+    if by_histogram(spec, per) and is_one_long_lane and _tail(points) <= _LONGEST_TAIL:
+        return (yield Measure(partial(_near_the_ends, points=points))).values
     if by_histogram(spec, per):
         histogram = yield Measure(partial(measures.level_histogram, per=per))
         return of_histogram(histogram.counts, points) + spec.source.bottom
@@ -77,32 +78,31 @@ class _Found(Summary):
     values: Array
 
 
-def _of_many_levels(batch: Batch, groups: int, points: Sequence[float]) -> _Found:
+def _near_the_ends(batch: Batch, groups: int, points: Sequence[float]) -> _Found:
     if batch.values.dtype.kind == "u" and batch.mask is None:
-        found = [_in_tails(row, points) for row in batch.values.reshape(groups, -1)]
+        found = [_from_tails(row, points) for row in batch.values.reshape(groups, -1)]
         if all(each is not None for each in found):
             return _Found(np.array(found)[:, None])
     counts = measures.level_histogram(batch, groups, "all").counts
     return _Found(of_histogram(counts, points) + batch.spec.source.bottom)
 
 
-def _in_tails(levels: Array, points: Sequence[float]) -> Array | None:
-    """Percentiles near the ends, for which the levels in the middle need not be told apart.
-
-    A sample says where the middle begins and ends. None if little lies there, or if the sample has misled.
-    """
+def _from_tails(levels: Array, points: Sequence[float]) -> Array | None:
+    """Without telling the middle levels apart. A sample says which those are; None if it has misled."""
     sample = np.sort(levels[:: len(levels) // _SAMPLE | 1])
-    expected = len(sample) * max(min(point, 100 - point) for point in points) / 100
+    expected = len(sample) * _tail(points) / 100
     place = int(expected + 4 * math.sqrt(expected)) + 4
-    low, high = int(sample[place]) + 1, int(sample[-1 - place]) - 1
-    if np.count_nonzero((sample < low) | (sample > high)) > _MOST_IN_TAILS * len(sample):
-        return None
+    low, high = int(sample[place]), int(sample[-1 - place])
     counts = np.zeros(1 << 8 * levels.itemsize, np.int64)
     counting.count_tails(levels, counts, low, high)
-    counts[low] += len(levels) - counts.sum()
+    counts[min(low + 1, high)] += len(levels) - counts.sum()
     ranks, share = _ranks(np.array(len(levels)), points)
     found = np.searchsorted(counts.cumsum(), ranks, "right")
-    return None if ((found >= low) & (found <= high)).any() else _interpolate(found.astype(np.float64), share)
+    return None if ((found > low) & (found < high)).any() else _interpolate(found.astype(np.float64), share)
+
+
+def _tail(points: Sequence[float]) -> float:
+    return max(min(point, 100 - point) for point in points)
 
 
 def _of_values(batch: Batch, groups: int, per: Per, points: Sequence[float]) -> _Found:
