@@ -70,10 +70,18 @@ def _difference(row: Array, base: Array, i: int, line: Array) -> Any:
 def _sum_rows(rows: Array, first: int, weights: Array, count: int, left: int, line: Array) -> None:
     """The weighted sum of `count` rows, from the value `left` on. Row numbers wrap around."""
     number, base = line.dtype.type, rows[first % len(rows), left:]
-    factor = number(1) if is_float32(line) else weights[0]
-    for i in range(len(line)):
-        line[i] = factor * number(base[i])
-    for tap in range(1, count, 3):  # Three rows at once save loads and stores.
+    # Several rows at once save loads and stores.
+    if is_float32(line):
+        a, weight_a = _tap(rows, first, weights, 1, count, left)
+        b, weight_b = _tap(rows, first, weights, 2, count, left)
+        for i in range(len(line)):
+            total = number(base[i]) + weight_a * _difference(a, base, i, line)
+            line[i] = total + weight_b * _difference(b, base, i, line)
+    else:
+        factor = weights[0]
+        for i in range(len(line)):
+            line[i] = factor * number(base[i])
+    for tap in range(3 if is_float32(line) else 1, count, 3):
         a, weight_a = _tap(rows, first, weights, tap, count, left)
         b, weight_b = _tap(rows, first, weights, tap + 1, count, left)
         c, weight_c = _tap(rows, first, weights, tap + 2, count, left)
