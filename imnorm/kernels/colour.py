@@ -9,7 +9,7 @@ import numpy as np
 from imnorm.kernels.counting import count_levels
 from imnorm.kernels.jit import Array, helper, kernel
 from imnorm.kernels.pointwise import look_up_bytes
-from imnorm.kernels.scalars import holds_levels, number_at, store
+from imnorm.kernels.scalars import fetch_ahead, holds_levels, number_at, store
 
 # An old luma this many times the new one would round the new one away in their difference.
 SWAMPS = 1e9
@@ -88,6 +88,7 @@ def shift_luma(
 @helper
 def strip_luma(pixels: Array, rows: Array) -> None:
     reds, greens, blues, lumas = rows[0], rows[1], rows[2], rows[3]
+    fetch_ahead(pixels, 0, len(pixels))
     for i in range(len(pixels) // 3):
         at = np.uint64(3 * i)
         reds[i], greens[i], blues[i] = pixels[at], pixels[at + np.uint64(1)], pixels[at + np.uint64(2)]
@@ -120,6 +121,7 @@ def look_up_luma(x: Array, table: Array, out: Array, rows: Array, start: int, st
         strip_luma(x[3 * first : 3 * (first + length)], rows)
         look_up_bytes(olds, table, news)
         target = out[3 * first :]
+        fetch_ahead(target, 0, 3 * length)
         for i in range(length):
             higher = max(olds[i], news[i])
             up, down, at = np.uint8(higher - olds[i]), np.uint8(higher - news[i]), np.uint64(3 * i)

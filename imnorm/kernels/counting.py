@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from imnorm.kernels.jit import Array, helper, kernel
-from imnorm.kernels.scalars import is_present, next_run
+from imnorm.kernels.scalars import fetch_ahead, is_present, next_run
 from imnorm.kernels.vectors import bit_count, load, lowest_bit, nonzero_bits, per_vector
 
 
@@ -46,6 +46,7 @@ def count_tails(x: Array, counts: Array, low: int, high: int) -> None:
     """
     whole, not_low, not_high = len(x) - len(x) % 64, 0, 0
     for start in range(0, whole, 64):
+        fetch_ahead(x, start, 64)
         beyond = np.uint64(0)
         for lane in range(0, 64, per_vector()):
             levels = load(x, start + lane, per_vector())

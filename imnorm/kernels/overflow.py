@@ -11,14 +11,17 @@ import numpy as np
 
 # NumPy clears the flags before a ufunc, and reads them after it.
 _call_as_ufunc: Any = np.frompyfunc(operator.call, 1, 1)
+# As decorators, these take half the time of a `with`.
+_watching_overflow = np.errstate(all="ignore", over="raise")(_call_as_ufunc)
+_watching_both = np.errstate(all="ignore", over="raise", under="raise")(_call_as_ufunc)
 
 
 def overflows(kernel: Callable[..., None], *args: Any, underflow: bool = False) -> bool:
     """Run a kernel that may be run twice. With `underflow`, results too small to hold count as well."""
+    watching = _watching_both if underflow else _watching_overflow
     for _ in range(2):  # Compiling may raise the flags too, so a second run confirms them.
         try:
-            with np.errstate(all="ignore", over="raise", under="raise" if underflow else "ignore"):
-                _call_as_ufunc(partial(kernel, *args))
+            watching(partial(kernel, *args))
         except FloatingPointError:
             continue
         return False

@@ -7,11 +7,19 @@ from typing import Any
 import numpy as np
 
 from imnorm.kernels.jit import Array, helper, kernel
-from imnorm.kernels.scalars import clamped, next_run, number_at, store
+from imnorm.kernels.scalars import clamped, fetch_ahead, next_run, number_at, store
 
 _LONG_RUN, _MANY_LEVELS = 1 << 13, 1 << 19
+_STRIP = 128
 _TO_GRID = 1.5 * 2.0**28  # Adding this rounds a level to 24 bits after the point.
 _MODEST = 1e15  # With terms up to this, no level that the picture lacks can overflow.
+
+
+@helper
+def next_strip(source: Array, target: Array, at: int) -> tuple[Array, Array]:
+    fetch_ahead(source, at, _STRIP)
+    fetch_ahead(target, at, _STRIP)
+    return source[at : at + _STRIP], target[at:]
 
 
 @helper
@@ -42,8 +50,10 @@ def bytes_in_float32(source: Array, target: Array, shift: float, scale: float, o
         wrong += np.float32(in_parts(level, parts)).view(np.int32) != np.float32(exact).view(np.int32)
     if wrong:
         return False
-    for i in range(len(source)):
-        target[i] = in_parts(source[i], parts)
+    for at in range(0, len(source), _STRIP):
+        levels, results = next_strip(source, target, at)
+        for i in range(len(levels)):
+            results[i] = in_parts(levels[i], parts)
     return True
 
 
@@ -64,8 +74,10 @@ def levels_without_dividing(source: Array, target: Array, terms: Any, low: float
         wrong += by_product(level, shift, gain, offset, low, high) != np.int32(np.rint(exact))
     if wrong:
         return False
-    for i in range(len(source)):
-        target[i] = by_product(source[i], shift, gain, offset, low, high)
+    for at in range(0, len(source), _STRIP):
+        levels, results = next_strip(source, target, at)
+        for i in range(len(levels)):
+            results[i] = by_product(levels[i], shift, gain, offset, low, high)
     return True
 
 

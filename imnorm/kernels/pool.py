@@ -12,7 +12,6 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
-import math
 import threading
 from _queue import SimpleQueue  # `queue` itself adds a millisecond to every start.
 from collections import deque
@@ -28,6 +27,7 @@ R = TypeVar("R")
 
 # A plain pointwise kernel takes about 0.2 ms for this many values, and sharing work out about half as long.
 GRAIN = 1 << 20
+_HEAD_START = GRAIN / 4
 
 # The job whose task this thread is running.
 _current: contextvars.ContextVar[_Job | None] = contextvars.ContextVar("imnorm_job", default=None)
@@ -250,12 +250,10 @@ def split(function: Callable[[int, int], R], count: int, values_each: float = 1)
     shares = min(_pool.jobs, count, int(count * values_each / GRAIN))
     if shares <= 1 or not _pool.has_spare_thread():
         return [function(0, count)]
-    step = math.ceil(count / shares)
-
-    def run_share(start: int) -> R:
-        return function(start, min(start + step, count))
-
-    return list(ordered(run_share, range(0, count, step), window=shares))
+    # The caller takes the first share. It starts before the others wake, and should not need waking itself.
+    step = max(int((count - _HEAD_START / values_each) / shares), 1)
+    bounds = [0, *range(count - (shares - 1) * step, count + 1, step)]
+    return list(ordered(lambda share: function(*bounds[share : share + 2]), range(shares), window=shares))
 
 
 class Allowance:

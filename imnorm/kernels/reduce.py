@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from imnorm.kernels.jit import Array, helper, kernel
-from imnorm.kernels.scalars import holds_levels, is_present
+from imnorm.kernels.scalars import fetch_ahead, holds_levels, is_present
 from imnorm.kernels.vectors import cast, dot, filled, lane_sum, load, per_vector
 
 _BYTES_A_SUM = 1 << 15  # This many squared bytes fit an int32.
@@ -38,6 +38,7 @@ def sums_of_bytes(x: Array) -> tuple[int, int]:
     ones, whole = filled(np.int16(1), per_vector()), len(x) - len(x) % per_vector()
     totals = squares = dot(ones, ones - 1)
     for at in range(0, whole, per_vector()):
+        fetch_ahead(x, at, 1)
         levels = cast(load(x, at, per_vector()), np.int16)
         totals += dot(levels, ones)
         squares += dot(levels, levels)
