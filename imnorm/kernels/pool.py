@@ -27,7 +27,7 @@ R = TypeVar("R")
 
 # A plain pointwise kernel takes about 0.2 ms for this many values, and sharing work out about half as long.
 GRAIN = 1 << 20
-_HEAD_START = GRAIN / 4
+_HEAD_START = GRAIN / 8
 
 # The job whose task this thread is running.
 _current: contextvars.ContextVar[_Job | None] = contextvars.ContextVar("imnorm_job", default=None)

@@ -35,13 +35,14 @@ def record(found: Array, lane: int, pivot: float, count: float, total: float, sq
 @helper
 def sums_of_bytes(x: Array) -> tuple[int, int]:
     """Of the bytes, and of their squares."""
-    ones, whole = filled(np.int16(1), per_vector()), len(x) - len(x) % per_vector()
+    ones, whole = filled(np.int16(1), per_vector()), len(x) - len(x) % 64
     totals = squares = dot(ones, ones - 1)
-    for at in range(0, whole, per_vector()):
-        fetch_ahead(x, at, 1)
-        levels = cast(load(x, at, per_vector()), np.int16)
-        totals += dot(levels, ones)
-        squares += dot(levels, levels)
+    for at in range(0, whole, 64):
+        fetch_ahead(x, at, 64)
+        for lane in range(0, 64, per_vector()):
+            levels = cast(load(x, at + lane, per_vector()), np.int16)
+            totals += dot(levels, ones)
+            squares += dot(levels, levels)
     of_levels, of_squares = lane_sum(totals), lane_sum(squares)
     for level in x[whole:]:
         of_levels, of_squares = of_levels + np.int32(level), of_squares + np.int32(level) * np.int32(level)
