@@ -396,7 +396,9 @@ def limit_recode() -> None:
     def finish(names: list[str], images: Any, format: Any) -> None:
         for name, image in zip(names, images, strict=True):
             with open(f"{OUTPUT}/{name}", "w+b") as file:
-                format.write(file, [Page(image, None)], 1, Metadata(), Encoding())
+                format.write(
+                    file, [Page(image, None)], 1, Metadata(), Encoding(is_in_long_job=len(FILES) > 1)
+                )
 
     _codecs_alone(finish)
 

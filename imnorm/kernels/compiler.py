@@ -16,7 +16,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from numba.extending import register_jitable
 
-from imnorm.kernels import cpus, entry, jit, lowering, vector_lowering  # noqa: F401
+from imnorm.kernels import cpus, entry, jit, lowering, vector_lowering
 from imnorm.kernels.signatures import Fixed, Signature
 
 Function = Callable[..., Any]
@@ -113,7 +113,7 @@ def _optimised_module(function: Function, signature: Signature, fastmath: frozen
     body = _taking_addresses(numba.njit(inline="always", **options)(function), signature)
     types = tuple(numba.float64 if kind is float else numba.int64 for kind in signature)
     compiled = numba.njit(types, no_cpython_wrapper=True, no_cfunc_wrapper=True, **options)(body)
-    module = llvm.parse_assembly(compiled.inspect_llvm(types))
+    module = llvm.parse_assembly(vector_lowering.with_its_width(compiled.inspect_llvm(types)))
     name = compiled.overloads[types].fndesc.mangled_name
     for value in (*module.functions, *module.global_variables):
         if not value.is_declaration and value.name != name:

@@ -44,7 +44,7 @@ def count_tails(x: Array, counts: Array, low: int, high: int) -> None:
 
     Those two are counted a vector at a time, since much of a picture may be black or saturated.
     """
-    whole, not_low, not_high = len(x) - len(x) % 64, 0, 0
+    whole, not_low, not_high = len(x) - len(x) % 64, np.int64(0), np.int64(0)
     for start in range(0, whole, 64):
         fetch_ahead(x, start, 64)
         beyond = np.uint64(0)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -50,6 +51,11 @@ def _width() -> int:
     """The first CPUs with AVX-512, which lack VBMI, slow their clock for its wide vectors."""
     target = cpus.target()
     return vectors.WIDEST if target.has("avx512vbmi") else 16 if target.has("avx2") else _GROUP
+
+
+def with_its_width(assembly: str) -> str:
+    """Have LLVM split any longer vector, though the CPU could hold it."""
+    return re.sub(r"(?m)^attributes #\d+ = {", rf'\g<0> "min-legal-vector-width"="{16 * _width()}"', assembly)
 
 
 def _lowers(function: Any, result: Callable[..., Any], *kinds: Any) -> Callable[[Any], None]:
@@ -118,6 +124,20 @@ def _constant_width(context: Any, builder: Any, signature: Any, args: Any) -> An
 def _load(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     vector = context.get_value_type(signature.return_type)
     return builder.load(_address(context, builder, signature, args, vector), align=1)
+
+
+def _several(array: Any, at: Any, count: Any, parts: Any) -> Any:
+    kind = _of(array.dtype, count)
+    return kind and types.UniTuple(kind, parts.literal_value)
+
+
+@_lowers(vectors.load_apart, _several, types.Array, *[types.Integer] * 3)
+def _load_apart(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    kind, parts = signature.return_type.dtype, signature.return_type.count
+    vector = context.get_value_type(Vector(kind.dtype, kind.count * parts))
+    whole = builder.load(_address(context, builder, signature, args, vector), align=1)
+    each = [_shuffled(builder, [whole], range(first, vector.count, parts)) for first in range(parts)]
+    return context.make_tuple(builder, signature.return_type, each)
 
 
 @_lowers(vectors.store, lambda array, at, parts: types.none, types.Array, types.Integer, types.UniTuple)
@@ -209,7 +229,8 @@ def _unpaired(context: Any, builder: Any, signature: Any, args: Any) -> Any:
 
 def _common_type(one: Any, other: Any) -> Vector | None:
     kinds = {kind for kind in (one, other) if not isinstance(kind, types.Number)}
-    return kinds.pop() if len(kinds) == 1 and isinstance(*kinds, Vector) else None
+    kind = kinds.pop() if len(kinds) == 1 else None
+    return kind if isinstance(kind, Vector) else None
 
 
 def _teach(function: Any, names: tuple[str, ...]) -> None:

@@ -24,6 +24,11 @@ def load(array: Any, at: Any, count: int) -> Vector:
     raise NotImplementedError
 
 
+def load_apart(array: Any, at: Any, count: int, parts: int) -> tuple[Vector, ...]:
+    """The vectors of `count` lanes that `store` would have interleaved there."""
+    raise NotImplementedError
+
+
 def store(array: Any, at: Any, vectors: tuple[Vector, ...]) -> None:
     """Write the first lane of each vector, then the second of each, and so on, in the array's type."""
     raise NotImplementedError

@@ -37,10 +37,12 @@ _COLOURED_CHANNELS = (
 
 
 class Encoder:
-    def __init__(self, settings: Writing, recipe: Recipe, world_files: Mapping[str, bool]) -> None:
+    def __init__(
+        self, settings: Writing, recipe: Recipe, world_files: Mapping[str, bool], is_long_job: bool
+    ) -> None:
         """`world_files` are those of the `Listing`."""
         self._settings, self._recipe, self._world_files = settings, recipe, world_files
-        self._encoding = Encoding(settings.quality, settings.compression)
+        self._encoding = Encoding(settings.quality, settings.compression, is_long_job)
 
     def files(self, opened: Input, blocks: Iterator[Block]) -> Files:
         """Blocks are taken as the files are written, so each file must be written before the next."""

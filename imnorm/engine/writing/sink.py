@@ -30,7 +30,7 @@ class Sink(Work):
 
     def __init__(self, job: Job, settings: Writing) -> None:
         self.settings, self._recipe = settings, job.recipe
-        self.encoder = Encoder(settings, job.recipe, job.listing.world_files)
+        self.encoder = Encoder(settings, job.recipe, job.listing.world_files, job.opener.is_long_job)
         self.is_local = not storage.is_url(settings.output)
         self.finished_before = 0
         self._planar = settings.out_layout == "nchw" if settings.out_layout else None

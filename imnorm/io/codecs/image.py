@@ -22,6 +22,7 @@ CHEAP_PIXELS = 1 << 24  # Up to here, a false size costs little to find out by d
 class Encoding(NamedTuple):
     quality: int = 95
     compression: Literal["fast", "small"] = "fast"
+    is_in_long_job: bool = False  # It pays to compile a kernel that gives the same bytes sooner.
 
 
 class ImageFile(Reader):

@@ -1,1 +1,1 @@
-"""A decoder for the usual kind of JPEG, with libjpeg's very pixels. It declines any other, and any flaw."""
+"""The usual kind of JPEG, with libjpeg's very pixels and bytes. Any other, and any flaw, is declined."""

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from imnorm.kernels.jit import Array, helper, kernel
+from imnorm.kernels.jpeg.dct import TILE_BLOCKS, ZIGZAG
 from imnorm.kernels.jpeg.headers import (
     AC_CODES,
     DC_CODES,
@@ -30,16 +31,15 @@ from imnorm.kernels.jpeg.huffman import (
     start_reading,
     unstuff,
 )
-from imnorm.kernels.jpeg.pixels import TILE_BLOCKS, interpolate, render_tile, to_rgb
+from imnorm.kernels.jpeg.pixels import interpolate, render_tile, to_rgb
 
 _FIRST_RESTART, _END = 0xFFD0, 0xFFD9
 _KEPT_ROWS = 32  # Of each component: interpolation looks into the row of units before.
 _TILE = 65 * TILE_BLOCKS  # With a place for the junk of each block.
 _OVERRUN = 7 * BLOCK_BYTES  # The end of the data is looked for only after each unit, of up to six blocks.
 
-# For each coefficient in the file's order, its place in a tile: to and fro along a block's diagonals.
-_ZIGZAG = sorted(range(64), key=lambda at: (at // 8 + at % 8, at if (at // 8 + at) % 2 else -at))
-_ORDER = np.array(_ZIGZAG + [64] * (INDICES - 64), np.uint16) * TILE_BLOCKS
+# For each coefficient in the file's order, its place in a tile.
+_ORDER = np.array(ZIGZAG + [64] * (INDICES - 64), np.uint16) * TILE_BLOCKS
 
 
 def decode(data: bytes, out: Array) -> bool:

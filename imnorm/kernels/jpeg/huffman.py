@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from imnorm.kernels.jit import Array, helper
+from imnorm.kernels.vectors import load, lowest_bit, nonzero_bits, store
 
 # The next bits of the data, from the highest on; how many of those count; and the byte that follows them.
 Reading = tuple[Any, Any, Any]
@@ -115,7 +116,7 @@ def unstuff(data: Array, at: int, clean: Array) -> tuple[int, int]:
     length = 0
     while at + 2 < len(data):
         source, target = data[at:], clean[length:]
-        count = _copy_until_ff(source[:-2], target)
+        count = copy_until_ff(source[:-2], target)
         at, length = at + count, length + count
         if data[at] != 0xFF or data[at + 1]:
             break
@@ -125,16 +126,15 @@ def unstuff(data: Array, at: int, clean: Array) -> tuple[int, int]:
 
 
 @helper
-def _copy_until_ff(source: Array, target: Array) -> int:
+def copy_until_ff(source: Array, target: Array) -> int:
     """How many bytes come before the first 0xFF. A few more may be copied."""
-    whole = len(source) & -8
-    words, copies = source[:whole].view(np.uint64), target[:whole].view(np.uint64)
-    for index in range(len(words)):
-        word = copies[index] = words[index]
-        # Subtracting one from each byte of the complement borrows where that is zero.
-        if (~word - np.uint64(0x0101010101010101)) & word & np.uint64(0x8080808080808080):
-            whole = 8 * index
-            break
+    whole = len(source) & -32
+    for at in range(0, whole, 32):
+        some = load(source, at, 32)
+        store(target, at, (some,))
+        found = nonzero_bits(max(some, 0xFE) - 0xFE)
+        if found:
+            return at + int(np.int64(lowest_bit(found)))
     rest, copy = source[whole:], target[whole:]
     for at in range(len(rest)):
         if rest[at] == 0xFF:

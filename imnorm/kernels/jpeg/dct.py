@@ -1,0 +1,99 @@
+"""libjpeg's exact cosine transforms, on tiles of blocks.
+
+A tile holds blocks side by side, as (64, blocks), so that each block is one lane of a vector.
+
+The factors have 13 bits after the point. They are what the method of Loeffler, Ligtenberg and Moschytz comes
+to with libjpeg's rounded constants, and so are not quite symmetric.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from imnorm.kernels.jit import Array, helper
+from imnorm.kernels.vectors import WIDEST, Vector, cast, dot, load, paired, per_vector, unpaired
+
+Eight = tuple[Vector, ...]
+
+TILE_BLOCKS = WIDEST
+ROW = 8 * TILE_BLOCKS  # From one row of the blocks in a tile to the next.
+
+# For each coefficient in the file's order, its place in a block: to and fro along the diagonals.
+ZIGZAG = sorted(range(64), key=lambda at: (at // 8 + at % 8, at if (at // 8 + at) % 2 else -at))
+
+
+@helper
+def widened(samples: Array, at: int) -> Vector:
+    return cast(load(samples, at, per_vector()), np.int16)
+
+
+@helper
+def high_product(values: Vector, factor: int) -> Vector:
+    """The upper 16 bits, with both taken as unsigned."""
+    return cast(cast(cast(values, np.uint16), np.uint32) * np.uint16(factor) >> 16, np.int16)
+
+
+@helper
+def eight(tile: Array, at: int, step: int) -> Eight:
+    return (
+        load(tile, at, per_vector()),
+        load(tile, at + step, per_vector()),
+        load(tile, at + 2 * step, per_vector()),
+        load(tile, at + 3 * step, per_vector()),
+        load(tile, at + 4 * step, per_vector()),
+        load(tile, at + 5 * step, per_vector()),
+        load(tile, at + 6 * step, per_vector()),
+        load(tile, at + 7 * step, per_vector()),
+    )
+
+
+@helper
+def _even_part(x0: Vector, x4: Vector, x2: Vector, x6: Vector, bias: int) -> tuple[Vector, ...]:
+    outer, inner = paired(x0, x4), paired(x2, x6)
+    plus, minus = dot(outer, paired(8192, 8192)) + bias, dot(outer, paired(8192, -8192)) + bias
+    return plus, minus, dot(inner, paired(10703, 4433)), dot(inner, paired(4433, -10704))
+
+
+@helper
+def _odd_part(x1: Vector, x3: Vector, x5: Vector, x7: Vector) -> tuple[Vector, ...]:
+    low, high = paired(x1, x3), paired(x5, x7)
+    return (
+        dot(low, paired(11363, 9633)) + dot(high, paired(6437, 2260)),
+        dot(low, paired(9633, -2259)) + dot(high, paired(-11362, -6436)),
+        dot(low, paired(6437, -11362)) + dot(high, paired(2261, 9633)),
+        dot(low, paired(2260, -6436)) + dot(high, paired(9633, -11363)),
+    )
+
+
+@helper
+def forward(x: Eight, shift: int) -> Eight:
+    s0, s1, s2, s3, half = x[0] + x[7], x[1] + x[6], x[2] + x[5], x[3] + x[4], 1 << shift - 1
+    y0, y4, y2, y6 = _even_part(s0 + s3, s1 + s2, s0 - s3, s1 - s2, half)
+    y1, y3, y5, y7 = _odd_part(x[0] - x[7], x[1] - x[6], x[2] - x[5], x[3] - x[4])
+    return (
+        unpaired(y0 >> shift),
+        unpaired(y1 + half >> shift),
+        unpaired(y2 + half >> shift),
+        unpaired(y3 + half >> shift),
+        unpaired(y4 >> shift),
+        unpaired(y5 + half >> shift),
+        unpaired(y6 + half >> shift),
+        unpaired(y7 + half >> shift),
+    )
+
+
+@helper
+def inverse(x: Eight, shift: int, offset: int) -> Eight:
+    plus, minus, far, near = _even_part(x[0], x[4], x[2], x[6], (offset << shift) + (1 << shift - 1))
+    even0, even1, even2, even3 = plus + far, minus + near, minus - near, plus - far
+    odd0, odd1, odd2, odd3 = _odd_part(x[1], x[3], x[5], x[7])
+    return (
+        unpaired(even0 + odd0 >> shift),
+        unpaired(even1 + odd1 >> shift),
+        unpaired(even2 + odd2 >> shift),
+        unpaired(even3 + odd3 >> shift),
+        unpaired(even3 - odd3 >> shift),
+        unpaired(even2 - odd2 >> shift),
+        unpaired(even1 - odd1 >> shift),
+        unpaired(even0 - odd0 >> shift),
+    )
