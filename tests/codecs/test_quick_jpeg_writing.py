@@ -76,9 +76,9 @@ def test_every_colour(taken):
 
 
 def test_noise_and_narrow_pictures_are_left_to_libjpeg(taken):
-    assert_as_pillow(noise(600, 600, 3), 100)
+    assert_as_pillow(noise(2000, 500, 3), 100)
     assert_as_pillow(PHOTOGRAPH[:, :31], 95)
-    assert_as_pillow(noise(600, 600, 3), 90)
+    assert_as_pillow(noise(2000, 500, 3), 90)
     assert taken == [False, False, True]
 
 

@@ -69,7 +69,7 @@ def _entries(table: bytes, count: int, runs: int) -> Array:
 
 
 def encode(pixels: Array, tables: Tables) -> Array | None:
-    """The coded data of (H, W, 3) bytes. None if they are very narrow, or if it would take over half as many."""
+    """The coded data of (H, W, 3) bytes. None if they are very narrow, or shrink by less than half."""
     height, width, _ = pixels.shape
     if width < WIDEST:
         return None
