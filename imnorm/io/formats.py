@@ -30,8 +30,10 @@ _ANY_SIZE = 2**31
 HEAD_BYTES = 1024  # Enough to hold a NIfTI header, also through gzip.
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Format:
+    """A kind of file: how it is recognised, and what it can hold."""
+
     name: str
     suffixes: str  # The usual one first.
     signature: bytes  # A pattern for the first bytes.
@@ -52,6 +54,9 @@ class Format:
     is_store: bool = False  # It is a folder of chunks, which counts as one file.
     library: str = ""  # One that reading needs, and that may not be installed.
     extra: str = ""  # The one that installs it.
+
+    def __repr__(self) -> str:
+        return f"<format {self.name}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return named, (self.name,)

@@ -11,7 +11,8 @@ from imnorm.kernels.scalars import clamped, fetch_ahead, next_run, number_at, st
 
 _LONG_RUN, _MANY_LEVELS = 1 << 13, 1 << 19
 _STRIP = 128
-_TO_GRID = 1.5 * 2.0**28  # Adding this rounds a level to 24 bits after the point.
+# Adding these rounds a level to 24 bits after the point, and to a whole number in the lowest bits.
+_TO_GRID, _TO_WHOLE = 1.5 * 2.0**28, 1.5 * 2.0**52
 _MODEST = 1e15  # With terms up to this, no level that the picture lacks can overflow.
 
 
@@ -60,8 +61,9 @@ def bytes_in_float32(source: Array, target: Array, shift: float, scale: float, o
 @helper
 def by_product(level: Any, shift: float, gain: float, offset: float, low: float, high: float) -> Any:
     """The gain's last bit would decide ties, so the product is first put on a grid that holds them."""
-    value = ((np.float64(np.int32(level)) - shift) * gain + (offset + _TO_GRID)) - _TO_GRID
-    return np.int32(np.rint(clamped(value, low, high)))
+    value = (np.float64(np.int32(level)) - shift) * gain + (offset + _TO_GRID)
+    whole = clamped(value, low + _TO_GRID, high + _TO_GRID) + (_TO_WHOLE - _TO_GRID)
+    return np.uint16(np.float64(whole).view(np.int64))
 
 
 @helper
@@ -71,7 +73,7 @@ def levels_without_dividing(source: Array, target: Array, terms: Any, low: float
     gain, wrong = scale / divisor, 0
     for level in range(1 << 16):
         exact = clamped((np.float64(np.int32(level)) - shift) * scale / divisor + offset, low, high)
-        wrong += by_product(level, shift, gain, offset, low, high) != np.int32(np.rint(exact))
+        wrong += by_product(level, shift, gain, offset, low, high) != np.uint16(np.int32(np.rint(exact)))
     if wrong:
         return False
     for at in range(0, len(source), _STRIP):

@@ -26,6 +26,7 @@ LARGE_SAMPLE = 3 << 19
 
 _VECTOR_LANES = 512
 _BYTE_LOOK_UP = 0.25  # Its cost to the pool: bytes are looked up a vector at a time.
+_BYTE_COPY = 0.5  # It waits for memory, which two cores fetch sooner than one.
 _WIDE_BLOCK = 1 << 16
 _HEADROOM = 4096.0  # More than the factors within any weighted sum. A power of two rounds nothing.
 
@@ -127,7 +128,7 @@ def map_bytes(x: Array, out: Array, numbers: tuple[Any, ...], low: float, high: 
     elif out.dtype != UINT8:
         return False
     elif (table := _byte_table(numbers, UINT8, low, high)) is None:
-        out[:] = x
+        pool.split(lambda start, stop: np.copyto(out[start:stop], x[start:stop]), len(x), _BYTE_COPY)
     else:
         pool.split(partial(pointwise.look_up, x, out, table, len(x)), len(x), _BYTE_LOOK_UP)
     return True

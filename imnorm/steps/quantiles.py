@@ -89,7 +89,7 @@ def _near_the_ends(batch: Batch, groups: int, points: Sequence[float]) -> _Found
 
 def _from_tails(levels: Array, points: Sequence[float]) -> Array | None:
     """Without telling the middle levels apart. A sample says which those are; None if it has misled."""
-    sample = np.sort(levels[:: len(levels) // _SAMPLE | 1])
+    sample = np.sort(levels[:: len(levels) // _SAMPLE | 1], kind="stable")  # Which sorts by radix.
     expected = len(sample) * _tail(points) / 100
     place = int(expected + 4 * math.sqrt(expected)) + 4
     low, high = int(sample[place]), int(sample[-1 - place])

@@ -38,8 +38,10 @@ class Resolution(NamedTuple):
         return round(self.x * scale), round(self.y * scale)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Metadata:
+    """Each format's writer takes the fields that it can store."""
+
     is_scene: ClassVar[bool] = False  # See `geotiff.SceneMetadata`, which a plain TIFF need not import.
     resolution: Resolution | None = None
     icc: bytes = b""
