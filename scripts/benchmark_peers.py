@@ -432,7 +432,7 @@ def _zeros_for_each(decode: Callable[[bytes], Any]) -> None:
     _stack(row_of)
 
 
-def limit_prepare() -> None:
+def limit_prepare(draft: bool = False) -> None:
     """Decode each JPEG, and write a row of zeros for it."""
     from imnorm.io.formats import open_picture
     from imnorm.settings import Reading
@@ -440,15 +440,15 @@ def limit_prepare() -> None:
     def decode(data: bytes) -> None:
         reader = open_picture(data, Reading())
         reader.is_in_long_job = True
+        if draft:
+            reader.draft((2 * SHORT, 2 * SHORT))
         reader.page(0)
 
     _zeros_for_each(decode)
 
 
 def limit_draft() -> None:
-    import simplejpeg
-
-    _zeros_for_each(lambda data: simplejpeg.decode_jpeg(data, min_height=2 * SHORT, min_width=2 * SHORT))
+    limit_prepare(draft=True)
 
 
 def limit_copy_file() -> None:

@@ -179,7 +179,7 @@ def _jpeg() -> Variants:
     given = array(uint8, 1), array(uint8, 2), array(uint8, 1), array(uint16, 1)
     tables = array(int64, 1), array(uint8, 2), array(uint32, 2), array(uint64, 2)
     scratch: Signature = array(uint8, 1), array(int16, 1), array(uint8, 3), array(uint16, 2)
-    yield decoder.decode_usual, (*given, *tables, *scratch)
+    yield decoder.decode_usual, (*given, *tables, *scratch, int)
     rows, line, number = array(uint8, 2), array(uint8, 1), array(int64, 1)
     codes = array(uint16, 3), array(uint32, 2), array(uint32, 2)
     scratch = rows, rows, array(int16, 1), array(uint64, 1), number, array(uint32, 1), line

@@ -1,5 +1,6 @@
 """Our own JPEG decoder gives libjpeg's pixels, or declines."""
 
+import io
 import itertools
 
 import cv2
@@ -16,6 +17,8 @@ from imnorm.kernels.jpeg import decoder
 
 PHOTOGRAPH = np.array(Image.open(SAMPLES / "chelsea.png").convert("RGB"))
 SAMPLINGS = (0x111111, 0x211111, 0x221111)
+REDUCTIONS = {1: 0, **{each: getattr(cv2, f"IMREAD_REDUCED_GRAYSCALE_{each}") for each in (2, 4, 8)}}
+DRAFTS = [each for each in itertools.product(SAMPLINGS, (2, 4, 8)) if each != (0x211111, 8)]
 
 
 def by_opencv(pixels, sampling=0x221111, quality=95, restarts=0, optimised=0):
@@ -28,15 +31,16 @@ def by_opencv(pixels, sampling=0x221111, quality=95, restarts=0, optimised=0):
     return cv2.imencode(".jpg", pixels, [*itertools.chain(*options.items())])[1].tobytes()
 
 
-def ours(data, shape):
+def ours(data, shape, reduction=1):
     out = np.empty(shape, np.uint8)
-    return out if decoder.decode(data, out) else None
+    return out if decoder.decode(data, out, reduction) else None
 
 
-def assert_as_libjpeg(data):
-    expected = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
-    expected = np.atleast_3d(expected)[..., ::-1]
-    assert_array_equal(ours(data, expected.shape), expected, strict=True)
+def assert_as_libjpeg(data, reduction=1):
+    is_grey = Image.open(io.BytesIO(data)).mode == "L"
+    flags = REDUCTIONS[reduction] | (cv2.IMREAD_GRAYSCALE if is_grey else cv2.IMREAD_COLOR)
+    expected = np.atleast_3d(cv2.imdecode(np.frombuffer(data, np.uint8), flags))[..., ::-1]
+    assert_array_equal(ours(data, expected.shape, reduction), expected, strict=True)
 
 
 @pytest.mark.parametrize("sampling", SAMPLINGS)
@@ -60,6 +64,22 @@ def test_every_kind_of_content_and_table(sampling, quality):
     )
     for pixels, restarts, optimised in itertools.product(pictures, (0, 1, 7, 5000), (0, 1)):
         assert_as_libjpeg(by_opencv(pixels, sampling, quality, restarts, optimised))
+
+
+@pytest.mark.parametrize(("sampling", "reduction"), DRAFTS)
+def test_drafts_of_every_kind(sampling, reduction):
+    for height, width in itertools.product((1, 7, 8, 9, 16, 17, 33, 275), (*range(256, 274), 511, 512, 1030)):
+        assert_as_libjpeg(by_opencv(noise(height, width, 3, seed=width), sampling), reduction)
+    pictures = PHOTOGRAPH, PHOTOGRAPH[..., 1], noise(70, 290, 3) // 128 * 255
+    for pixels, quality, restarts in itertools.product(pictures, (1, 30, 75, 100), (0, 7)):
+        assert_as_libjpeg(by_opencv(pixels, sampling, quality, restarts), reduction)
+
+
+def test_a_draft_that_is_narrow_or_that_libjpeg_would_not_interpolate_is_declined():
+    halved_across = by_opencv(PHOTOGRAPH[:16, :256], 0x211111)
+    assert ours(halved_across, (4, 64, 3), 4) is not None
+    assert ours(halved_across, (2, 32, 3), 8) is None
+    assert ours(by_opencv(PHOTOGRAPH[:16, :124]), (4, 31, 3), 4) is None
 
 
 def test_every_colour():
@@ -115,6 +135,23 @@ def test_a_damaged_file_is_taken_only_as_libjpeg_takes_it(sampling, quality, res
     assert 100 < taken < 1400
 
 
+@pytest.mark.parametrize(("sampling", "reduction"), DRAFTS)
+@pytest.mark.parametrize("quality", [5, 95])
+def test_a_damaged_draft_is_taken_only_as_libjpeg_takes_it(sampling, reduction, quality):
+    data, shape = (
+        by_opencv(PHOTOGRAPH[100:116, 100:356], sampling, quality),
+        (16 // reduction, 256 // reduction),
+    )
+    taken = 0
+    for changed in mutations(data, np.random.default_rng(quality), 1000):
+        if (pixels := ours(changed, (*shape, 3), reduction)) is not None:
+            taken += 1
+            draft = opened(changed)
+            draft.first.reduction = reduction
+            assert_array_equal(pixels, draft.first.decode(tries_quickly=False))
+    assert 50 < taken < 950
+
+
 @pytest.fixture
 def tried(monkeypatch):
     """What our decoder answered for each file."""
@@ -130,7 +167,8 @@ def tried(monkeypatch):
     return answers
 
 
-def test_a_long_job_uses_it_and_has_the_same_results(tmp_path, monkeypatch, tried):
+@pytest.mark.parametrize("recipe", ["gcn", "resize --short 32 --draft | gcn"])
+def test_a_long_job_uses_it_and_has_the_same_results(tmp_path, monkeypatch, tried, recipe):
     whole, turned = by_opencv(PHOTOGRAPH), Image.Exif()
     turned[0x0112] = 6
     files = {
@@ -146,7 +184,7 @@ def test_a_long_job_uses_it_and_has_the_same_results(tmp_path, monkeypatch, trie
         (tmp_path / "in" / f"{name}.jpg").write_bytes(data)
 
     def failures(output):
-        return cli("gcn", "in", "-o", output, "--json", status=1).json["failed"]
+        return cli("run", recipe, "in", "-o", output, "--json", status=1).json["failed"]
 
     expected = failures("short")
     assert len(expected) == 1 and not tried

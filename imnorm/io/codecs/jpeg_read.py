@@ -44,12 +44,12 @@ _MOST_PIXELS_A_BYTE = 1024  # Huffman coding takes a bit for each 8x8 block, and
 
 
 @functools.cache
-def _quick_decoder() -> Callable[[bytes, Array], bool]:
+def _quick_decoder() -> Callable[[bytes, Array, int], bool]:
     """Ours. Without wide vectors, it would be no quicker than libjpeg."""
     from imnorm.kernels import cpus
     from imnorm.kernels.jpeg import decoder
 
-    return decoder.decode if cpus.host().has("avx2") else lambda data, out: False
+    return decoder.decode if cpus.host().has("avx2") else lambda *_: False
 
 
 class Reader(ImageFile):
@@ -74,7 +74,7 @@ class Reader(ImageFile):
             stays_aligned = first.orientation == 1 or height % reduction == width % reduction == 0
             if stays_aligned and height >= least[0] * reduction and width >= least[1] * reduction:
                 first.reduction = reduction
-                self.shape = (pages, math.ceil(height / reduction), math.ceil(width / reduction), channels)
+                self.shape = (pages, *first.decoded_size(), channels)
                 return
 
     def read_together(self, readers: Sequence[Any]) -> Array | None:
@@ -151,6 +151,9 @@ class _Picture:
         """Whether libjpeg's usual output is the page."""
         return self.ordinary and self.orientation == 1 and self.shape[2] < 4
 
+    def decoded_size(self) -> tuple[int, int]:
+        return math.ceil(self.shape[0] / self.reduction), math.ceil(self.shape[1] / self.reduction)
+
     def other_views(self) -> list[bytes]:
         """The further pictures of a stereo or panorama file. Previews and gain maps are not among them."""
         if not self._picture_list:
@@ -168,8 +171,10 @@ class _Picture:
     def decode(self, tries_quickly: bool) -> Array:
         if not self.ordinary:
             return self._decode_unusual()
-        if tries_quickly and self.decode_quickly(samples := np.empty(self.shape, np.uint8)):
-            return samples
+        if tries_quickly:
+            samples = np.empty((*self.decoded_size(), self.shape[2]), np.uint8)
+            if self.decode_quickly(samples):
+                return samples
         # libjpeg paints the whole picture before it reports missing data, which is costly for a false size.
         suspect = self._blocks > max(len(self.data), CHEAP_PIXELS // 64)
         if not (suspect and jpeg_scans.warning(self.data)):
@@ -183,15 +188,12 @@ class _Picture:
         return (
             is_detailed
             and self._process in jpeg_scans.PLAIN
-            and self.reduction == 1
-            and _quick_decoder()(self.data, out)
+            and _quick_decoder()(self.data, out, self.reduction)
         )
 
     def decode_as_usual(self, data: bytes, out: Array | None = None, *, strict: bool = True) -> Array:
         space = _COLOUR_SPACES[self.shape[2]]
-        height = width = 0  # Which asks for all of it.
-        if self.reduction > 1:
-            height, width = (math.ceil(side / self.reduction) for side in self.shape[:2])
+        height, width = self.decoded_size() if self.reduction > 1 else (0, 0)  # Zeros ask for all of it.
         return simplejpeg.decode_jpeg(
             data,
             space,

@@ -97,3 +97,24 @@ def inverse(x: Eight, shift: int, offset: int) -> Eight:
         unpaired(even1 - odd1 >> shift),
         unpaired(even0 - odd0 >> shift),
     )
+
+
+@helper
+def reduced(x: Eight, side: int, shift: int, offset: int) -> tuple[Vector, ...]:
+    """As `inverse`, to 4, 2 or 1 samples. Where they are fewer than four, the last is repeated."""
+    # These factors have 14 bits after the point for four samples, and 15 for fewer.
+    shift += 1 if side == 4 else 2
+    half = 8192 if side == 4 else 16384
+    level = dot(paired(x[0], x[0]), paired(half, half)) + ((offset << shift) + (1 << shift - 1))
+    low, high = paired(x[1], x[3]), paired(x[5], x[7])
+    a = b = c = d = level
+    if side == 4:
+        even = dot(paired(x[2], x[6]), paired(15137, -6270))
+        outer = dot(low, paired(20995, 7373)) + dot(high, paired(-4926, -4176))
+        inner = dot(low, paired(8697, -17799)) + dot(high, paired(11893, -1730))
+        a, b, c, d = level + even + outer, level - even + inner, level - even - inner, level + even - outer
+    elif side == 2:
+        odd = dot(low, paired(29692, -10426)) + dot(high, paired(6967, -5906))
+        a = level + odd
+        b = c = d = level - odd
+    return unpaired(a >> shift), unpaired(b >> shift), unpaired(c >> shift), unpaired(d >> shift)

@@ -32,8 +32,10 @@ from imnorm.kernels.jpeg.huffman import (
     unstuff,
 )
 from imnorm.kernels.jpeg.pixels import interpolate, render_tile, to_rgb
+from imnorm.kernels.vectors import WIDEST
 
 _FIRST_RESTART, _END = 0xFFD0, 0xFFD9
+_NARROWEST = WIDEST  # Rows are written a whole vector at a time.
 _KEPT_ROWS = 32  # Of each component: interpolation looks into the row of units before.
 _TILE = 65 * TILE_BLOCKS  # With a place for the junk of each block.
 _OVERRUN = 7 * BLOCK_BYTES  # The end of the data is looked for only after each unit, of up to six blocks.
@@ -42,8 +44,11 @@ _OVERRUN = 7 * BLOCK_BYTES  # The end of the data is looked for only after each 
 _ORDER = np.array(ZIGZAG + [64] * (INDICES - 64), np.uint16) * TILE_BLOCKS
 
 
-def decode(data: bytes, out: Array) -> bool:
-    """Fill (H, W, C) bytes with the picture. False if it is of another kind or size, or has any flaw."""
+def decode(data: bytes, out: Array, reduction: int = 1) -> bool:
+    """Fill (H, W, C) bytes with the picture. False if it is of another kind or size, or has any flaw.
+
+    Each side is divided by `reduction`, which is 1, 2, 4 or 8, and rounded up.
+    """
     height, width, channels = out.shape
     padded, done = width + -width % (8 * TILE_BLOCKS), np.zeros(1, np.uint8)
     decode_usual(
@@ -59,6 +64,7 @@ def decode(data: bytes, out: Array) -> bool:
         np.zeros(5 * _TILE, np.int16),
         np.empty((channels, _KEPT_ROWS, padded), np.uint8),
         np.empty((3, padded), np.uint16),
+        reduction,
     )
     return bool(done.item())
 
@@ -105,18 +111,20 @@ def _read_unit(
 
 @helper
 def _render(
-    tiles: Array, steps: Array, row: int, units: int, ends_row: bool, sampling: Any, planes: Array
+    tiles: Array, steps: Array, row: int, units: int, ends_row: bool, geometry: Any, planes: Array
 ) -> bool:
     """The tiles that are full after so many `units` of a row, while they are in the CPU's first cache."""
-    across, down = sampling
+    across, down, luma_side, colour_side = geometry
     for number in range(down + len(planes) - 1):
         component = max(number - down + 1, 0)
         blocks = units if component else units * across
         if ends_row or blocks % TILE_BLOCKS == 0:
             tile = tiles[(component + 1 if component else number) * _TILE :]
-            top = 8 * (row if component else row * down + number) % _KEPT_ROWS
+            side = colour_side if component else luma_side
+            top = side * (row if component else row * down + number) % _KEPT_ROWS
             left = (blocks - 1) // TILE_BLOCKS * TILE_BLOCKS
-            if not render_tile(tile, steps[component], blocks - left, planes[component, top : top + 8], left):
+            rows = planes[component, top : top + side]
+            if not render_tile(tile, steps[component], blocks - left, rows, left):
                 return False
     return True
 
@@ -155,17 +163,26 @@ def decode_usual(
     tiles: Array,
     planes: Array,
     lines: Array,
+    reduction: int,
 ) -> None:
     """The arrays from `places` on are scratch, sized as in `decode`. No index rests on the file alone."""
     channels = len(planes)
-    height, width = len(out), out.shape[1] // channels
     at = find_segments(data, places)
     frame, scan, levels = places[FRAME], data[places[SCAN] :], places[PLACES:]
-    if not at or number_at(data, frame + 1) != height or number_at(data, frame + 3) != width:
+    if not at or out.shape[1] < _NARROWEST * channels:
+        return
+    height, width = number_at(data, frame + 1), number_at(data, frame + 3)
+    if -(-height // reduction) != len(out) or -(-width // reduction) * channels != out.shape[1]:
         return
     if data[frame + 5] != channels or not _fill_tables(data, places, order, steps, codes, pairs):
         return
     across, down = divmod(number_at(data, frame + 6) & 0xFF, 16)  # The luma's blocks in a unit.
+    side = 8 // reduction  # The samples that a block gives in each direction.
+    if side == 1 and across > down:  # libjpeg does not interpolate these.
+        return
+    # Where colour is halved both ways, libjpeg reduces it less, and has nothing left to interpolate.
+    finer = 2 if reduction > 1 and down == 2 else 1
+    geometry = across, down, side, finer * side
     columns, rows = -(-width // (8 * across)), -(-height // (8 * down))
     interval = (number_at(data, places[RESTARTS]) if places[RESTARTS] else 0) or columns * rows
     tiles = tiles[-np.int64(tiles.ctypes.data) % 64 // 2 :]  # So that no vector straddles two cache lines.
@@ -188,10 +205,10 @@ def decode_usual(
                 return
             ends_row = x + 1 == columns
             may_be_full = ends_row or (x + 1) * across % TILE_BLOCKS == 0
-            if may_be_full and not _render(tiles, steps, row, x + 1, ends_row, (across, down), planes):
+            if may_be_full and not _render(tiles, steps, row, x + 1, ends_row, geometry, planes):
                 return
-        ready = height if row == rows - 1 else 8 * down * (row + 1) - 1
+        ready = len(out) if row == rows - 1 else side * down * (row + 1) - 1
         for y in range(written, ready):
-            _write_row(planes, y, across, down, lines, out)
+            _write_row(planes, y, across // finer, down // finer, lines, out)
         written = ready
     done[0] = 1

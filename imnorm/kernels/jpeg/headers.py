@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 
 from imnorm.kernels.jit import Array, helper
-from imnorm.kernels.vectors import WIDEST
 
 # Where the body of each segment or table begins in the file; 0 until it is found.
 # There are four of each table, by their numbers.
@@ -16,7 +15,6 @@ PLACES = 15
 _BASELINE, _EXTENDED, _HUFFMAN, _SCAN, _QUANTISATION, _RESTARTS = 0xC0, 0xC1, 0xC4, 0xDA, 0xDB, 0xDD
 _FIRST_APP, _ADOBE, _LAST_APP, _COMMENT = 0xE0, 0xEE, 0xEF, 0xFE
 _YCBCR = 1  # Adobe's code.
-_NARROWEST = WIDEST  # Rows are written a whole vector at a time.
 _LONGEST_SIDE = 65500
 
 
@@ -85,8 +83,7 @@ def _is_usual_frame(data: Array, at: int, end: int) -> bool:
             return False
         if name != data[at + 6] + component or data[at + 8 + 3 * component] > 3:
             return False
-    height, width = number_at(data, at + 1), number_at(data, at + 3)
-    return width >= _NARROWEST and max(height, width) <= _LONGEST_SIDE
+    return max(number_at(data, at + 1), number_at(data, at + 3)) <= _LONGEST_SIDE
 
 
 @helper

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from imnorm.kernels.jit import Array, helper
-from imnorm.kernels.jpeg.dct import ROW, TILE_BLOCKS, eight, high_product, inverse, widened
+from imnorm.kernels.jpeg.dct import ROW, TILE_BLOCKS, eight, high_product, inverse, reduced, widened
 from imnorm.kernels.vectors import (
     Vector,
     cast,
@@ -34,18 +34,35 @@ def _two_bytes(first: Vector, second: Vector) -> Vector:
 
 @helper
 def render_tile(tile: Array, steps: Array, count: int, rows: Array, left: int) -> bool:
-    """Turn `count` blocks into eight `rows` of samples from the block `left` on, and clear them.
+    """Turn `count` blocks into 8, 4, 2 or 1 `rows` of samples from the block `left` on, and clear them.
 
     False on overflow.
     """
+    if len(rows) == 8:
+        unsafe = _render_whole(tile, steps, count, rows, left)
+    else:
+        unsafe = _render_reduced(tile, steps, count, rows, left)
+    return bool(lane_sum(min(cast(unsafe, np.uint16), 1)) == 0)
+
+
+@helper
+def _dequantise(tile: Array, steps: Array, x: int, at: int) -> Vector:
+    """The column `x`, which begins `at` some lane. The result is 0 in each lane that stays safe."""
+    unsafe = filled(np.int16(0), per_vector())
+    for y in range(8):
+        levels, step = load(tile, at + y * ROW, per_vector()), steps[np.uint64(8 * y + x)]
+        unsafe |= high_product(abs(levels), step << 16 - _SAFE_BITS)
+        store(tile, at + y * ROW, (levels * step,))
+    return unsafe
+
+
+@helper
+def _render_whole(tile: Array, steps: Array, count: int, rows: Array, left: int) -> Vector:
     zeros = unsafe = sizes = filled(np.int16(0), per_vector())
     for lane in range(0, count, per_vector()):
         for x in range(8):
             at = x * TILE_BLOCKS + lane
-            for y in range(8):
-                levels, step = load(tile, at + y * ROW, per_vector()), steps[np.uint64(8 * y + x)]
-                unsafe |= high_product(abs(levels), step << 16 - _SAFE_BITS)
-                store(tile, at + y * ROW, (levels * step,))
+            unsafe |= _dequantise(tile, steps, x, at)
             column = inverse(eight(tile, at, ROW), 11, 0)
             for y in range(8):
                 sizes |= abs(column[y])
@@ -57,7 +74,31 @@ def render_tile(tile: Array, steps: Array, count: int, rows: Array, left: int) -
             store(rows[y].view(np.uint16), 4 * (left + lane), words)
             for x in range(8):
                 store(tile, at + x * TILE_BLOCKS, (zeros,))
-    return bool(lane_sum(min(cast(unsafe | sizes >> _SAFE_BITS, np.uint16), 1)) == 0)
+    return unsafe | sizes >> _SAFE_BITS
+
+
+@helper
+def _render_reduced(tile: Array, steps: Array, count: int, rows: Array, left: int) -> Vector:
+    side = len(rows)
+    unsafe = sizes = filled(np.int16(0), per_vector())
+    for lane in range(0, count, per_vector()):
+        for x in range(8):
+            at = x * TILE_BLOCKS + lane
+            unsafe |= _dequantise(tile, steps, x, at)
+            column = reduced(eight(tile, at, ROW), side, 11, 0)
+            for y in range(4):
+                sizes |= abs(column[y])
+                store(tile, at + y * ROW, (column[y],))
+        for y in range(side):
+            a, b, c, d = reduced(eight(tile, y * ROW + lane, TILE_BLOCKS), side, 18, 128)
+            if side == 4:
+                store(rows[y].view(np.uint16), 2 * (left + lane), (_two_bytes(a, b), _two_bytes(c, d)))
+            elif side == 2:
+                store(rows[y].view(np.uint16), left + lane, (_two_bytes(a, b),))
+            else:
+                store(rows[y], left + lane, (_byte(a),))
+    tile[: 8 * ROW] = 0
+    return unsafe | sizes >> _SAFE_BITS - 1  # libjpeg's lone sample wraps around just below the usual limit.
 
 
 @helper
