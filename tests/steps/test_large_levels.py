@@ -38,10 +38,18 @@ def test_percentiles_from_the_tails_alone(dtype, points):
 
 def test_a_sample_that_misleads_changes_nothing():
     x = np.random.default_rng(0).integers(1000, 3000, SHAPE, np.uint16)
-    sampled = x.ravel()[:: x.size // quantiles._SAMPLE | 1]
-    sampled[::2], sampled[1::2] = 0, 9000
+    sampled = quantiles._sampled_places(x.size)
+    x.flat[sampled[::2]], x.flat[sampled[1::2]] = 0, 9000
     assert quantiles._from_tails(x.ravel(), (1, 99)) is None
     assert_array_equal(imnorm.minmax(x, percentile=(1, 99)), stretched(x, *np.percentile(x, (1, 99))))
+
+
+def test_the_sample_covers_a_picture_of_large_patches():
+    """A stride would keep to a few diagonals, and so to few of the patches."""
+    random = np.random.default_rng(0)
+    for _ in range(10):
+        x = random.integers(0, 65536, (16, 16), np.uint16).repeat(128, 0).repeat(128, 1)
+        assert quantiles._from_tails(x.ravel(), (1, 99)) is not None
 
 
 def test_each_image_of_a_batch_has_its_own_percentiles():
