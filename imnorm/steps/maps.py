@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from imnorm.errors import InputError
-from imnorm.kernels import pointwise, pool
+from imnorm.kernels import cpus, pointwise, pool
 from imnorm.kernels.jit import Array, Fixed
 from imnorm.kernels.overflow import overflows
 from imnorm.steps.batch import FLOAT32, FLOAT64, UINT8, UNBOUNDED, Batch, DType, Per, Spec, Target
@@ -25,8 +25,7 @@ Formula = Callable[[Array, Array, int], None]
 LARGE_SAMPLE = 3 << 19
 
 _VECTOR_LANES = 512
-_BYTE_LOOK_UP = 0.25  # Its cost to the pool: bytes are looked up a vector at a time.
-_BYTE_COPY = 0.5  # It waits for memory, which two cores fetch sooner than one.
+_BYTE_COPY = 0.5  # Its cost to the pool. It waits for memory, which two cores fetch sooner than one.
 _WIDE_BLOCK = 1 << 16
 _HEADROOM = 4096.0  # More than the factors within any weighted sum. A power of two rounds nothing.
 
@@ -130,7 +129,7 @@ def map_bytes(x: Array, out: Array, numbers: tuple[Any, ...], low: float, high: 
     elif (table := _byte_table(numbers, UINT8, low, high)) is None:
         pool.split(lambda start, stop: np.copyto(out[start:stop], x[start:stop]), len(x), _BYTE_COPY)
     else:
-        pool.split(partial(pointwise.look_up, x, out, table, len(x)), len(x), _BYTE_LOOK_UP)
+        pool.split(partial(pointwise.look_up, x, out, table, len(x)), len(x), _byte_look_up_cost())
     return True
 
 
@@ -293,6 +292,12 @@ def _with_table(batch: Batch, table: Array, target: Target) -> Batch:
     return result
 
 
+@cache
+def _byte_look_up_cost() -> float:
+    """To the pool. With VBMI a vector of bytes takes two instructions, and otherwise dozens."""
+    return 0.25 if cpus.host().has("avx512vbmi") else 0.75
+
+
 def look_up_into(values: Array, result: Array, table: Array, spec: Spec) -> None:
     """The caller has checked that the table fits the values."""
     x, out = values.ravel(), result.ravel()
@@ -301,7 +306,7 @@ def look_up_into(values: Array, result: Array, table: Array, spec: Spec) -> None
         count = Fixed(lanes) if lanes == 3 else lanes
         pool.split(partial(pointwise.look_up_interleaved, x, out, table, count), len(x) // lanes, 2 * lanes)
     else:
-        cost = _BYTE_LOOK_UP if x.itemsize == out.itemsize == 1 else 2
+        cost = _byte_look_up_cost() if x.itemsize == out.itemsize == 1 else 2
         pool.split(partial(pointwise.look_up, x, out, table, inner), len(x), cost)
 
 
