@@ -12,6 +12,7 @@ from numba.extending import intrinsic, overload
 
 from imnorm.kernels import cpus
 
+_LOOKED_UP = 64  # Bytes at a time.
 _BYTE, _INT, _WORD = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 
 # NumPy's `PyArrayObject`, which is part of its binary interface.
@@ -63,7 +64,7 @@ def replace(helper: Callable[..., Any]) -> bool:
     """Give `helper` a faster body if this CPU has one. Both bodies compute the same values."""
     if helper.__name__ != "look_up_bytes" or not cpus.target().has("avx2"):
         return False
-    width, prepare = (64, _permutes) if cpus.target().has("avx512vbmi") else (32, _shuffles)
+    prepare = _permutes if cpus.target().has("avx512vbmi") else _shuffles
 
     @intrinsic  # type: ignore[untyped-decorator]
     def vectorised(typing: Any, x: Any, table: Any, out: Any) -> Any:
@@ -76,13 +77,13 @@ def replace(helper: Callable[..., Any]) -> bool:
                 builder,
                 lambda at, length: builder.load(_bytes_at(builder, entries, _WORD(at), length), align=1),
             )
-            with cgutils.for_range(builder, builder.udiv(source.nitems, _WORD(width))) as loop:
-                at = builder.mul(loop.index, _WORD(width))
-                levels = builder.load(_bytes_at(builder, source, at, width), align=1)
+            with cgutils.for_range(builder, builder.udiv(source.nitems, _WORD(_LOOKED_UP))) as loop:
+                at = builder.mul(loop.index, _WORD(_LOOKED_UP))
+                levels = builder.load(_bytes_at(builder, source, at, _LOOKED_UP), align=1)
                 is_high = builder.icmp_signed("<", levels, ir.Constant(levels.type, None))
                 low, high = look_up(levels)
                 builder.store(
-                    builder.select(is_high, high, low), _bytes_at(builder, target, at, width), align=1
+                    builder.select(is_high, high, low), _bytes_at(builder, target, at, _LOOKED_UP), align=1
                 )
             return context.get_dummy_value()
 
@@ -113,7 +114,7 @@ def _permutes(builder: Any, entries: Callable[[int, int], Any]) -> Callable[[Any
 
 
 def _shuffles(builder: Any, entries: Callable[[int, int], Any]) -> Callable[[Any], list[Any]]:
-    """Look 32 bytes up in each half of the table, with eight 16-entry shuffles.
+    """Look 64 bytes up in each half of the table, with eight 16-entry shuffles for each 32.
 
     A shuffle gives 0 for a negative index. Lowering the index by 16 each time thus reads every row up to the
     level's own, and rows that hold their XOR with the one before leave just that entry.
@@ -123,13 +124,22 @@ def _shuffles(builder: Any, entries: Callable[[int, int], Any]) -> Callable[[Any
     rows = [builder.shuffle_vector(row, row, twice) for row in rows]
     changes = [builder.xor(row, rows[index - 1]) if index % 8 else row for index, row in enumerate(rows)]
 
+    def lanes(one: Any, other: Any, start: int, count: int) -> Any:
+        return builder.shuffle_vector(one, other, ir.VectorType(_INT, count)([*range(start, start + count)]))
+
+    def shuffle(row: Any, index: Any) -> Any:
+        """The rows outnumber the registers, so each serves two vectors once it is loaded."""
+        halves = lanes(index, index, 0, 32), lanes(index, index, 32, 32)
+        first, second = (_call(builder, "llvm.x86.avx2.pshuf.b", row, half) for half in halves)
+        return lanes(first, second, 0, _LOOKED_UP)
+
     def look_up(levels: Any) -> list[Any]:
-        index = builder.and_(levels, ir.Constant(levels.type, [127] * 32))
+        index = builder.and_(levels, ir.Constant(levels.type, [127] * _LOOKED_UP))
         found = [ir.Constant(levels.type, None)] * 2
         for row in range(8):
-            shuffled = (_call(builder, "llvm.x86.avx2.pshuf.b", change, index) for change in changes[row::8])
+            shuffled = (shuffle(change, index) for change in changes[row::8])
             found = list(map(builder.xor, found, shuffled))
-            index = builder.sub(index, ir.Constant(levels.type, [16] * 32))
+            index = builder.sub(index, ir.Constant(levels.type, [16] * _LOOKED_UP))
         return found
 
     return look_up
