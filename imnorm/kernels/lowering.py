@@ -11,6 +11,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, overload
 
 from imnorm.kernels import cpus
+from imnorm.kernels.vector_lowering import llvm_call, pieces, shuffled
 
 _LOOKED_UP = 64  # Bytes at a time.
 _BYTE, _INT, _WORD = ir.IntType(8), ir.IntType(32), ir.IntType(64)
@@ -100,16 +101,12 @@ def _bytes_at(builder: Any, array: Any, at: Any, length: int) -> Any:
     return builder.bitcast(builder.gep(array.data, [at]), ir.VectorType(_BYTE, length).as_pointer())
 
 
-def _call(builder: Any, name: str, *vectors: Any) -> Any:
-    kind = ir.FunctionType(vectors[0].type, [vector.type for vector in vectors])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), vectors)
-
-
 def _permutes(builder: Any, entries: Callable[[int, int], Any]) -> Callable[[Any], list[Any]]:
     """Look 64 bytes up in each half of the table, with one 128-entry permute."""
     halves = [(entries(at, 64), entries(at + 64, 64)) for at in (0, 128)]
     return lambda levels: [
-        _call(builder, "llvm.x86.avx512.vpermi2var.qi.512", one, levels, two) for one, two in halves
+        llvm_call(builder, "llvm.x86.avx512.vpermi2var.qi.512", levels.type, one, levels, two)
+        for one, two in halves
     ]
 
 
@@ -119,26 +116,22 @@ def _shuffles(builder: Any, entries: Callable[[int, int], Any]) -> Callable[[Any
     A shuffle gives 0 for a negative index. Lowering the index by 16 each time thus reads every row up to the
     level's own, and rows that hold their XOR with the one before leave just that entry.
     """
-    twice = ir.Constant(ir.VectorType(_INT, 32), [*range(16)] * 2)
     rows = [entries(at, 16) for at in range(0, 256, 16)]
-    rows = [builder.shuffle_vector(row, row, twice) for row in rows]
+    rows = [shuffled(builder, [row], [*range(16)] * 2) for row in rows]
     changes = [builder.xor(row, rows[index - 1]) if index % 8 else row for index, row in enumerate(rows)]
 
-    def lanes(one: Any, other: Any, start: int, count: int) -> Any:
-        return builder.shuffle_vector(one, other, ir.VectorType(_INT, count)([*range(start, start + count)]))
-
-    def shuffle(row: Any, index: Any) -> Any:
+    def in_row(row: Any, index: Any) -> Any:
         """The rows outnumber the registers, so each serves two vectors once it is loaded."""
-        halves = lanes(index, index, 0, 32), lanes(index, index, 32, 32)
-        first, second = (_call(builder, "llvm.x86.avx2.pshuf.b", row, half) for half in halves)
-        return lanes(first, second, 0, _LOOKED_UP)
+        halves = pieces(builder, index, 32)
+        found = [llvm_call(builder, "llvm.x86.avx2.pshuf.b", row.type, row, half) for half in halves]
+        return shuffled(builder, found)
 
     def look_up(levels: Any) -> list[Any]:
         index = builder.and_(levels, ir.Constant(levels.type, [127] * _LOOKED_UP))
         found = [ir.Constant(levels.type, None)] * 2
         for row in range(8):
-            shuffled = (shuffle(change, index) for change in changes[row::8])
-            found = list(map(builder.xor, found, shuffled))
+            in_rows = (in_row(change, index) for change in changes[row::8])
+            found = list(map(builder.xor, found, in_rows))
             index = builder.sub(index, ir.Constant(levels.type, [16] * _LOOKED_UP))
         return found
 

@@ -64,22 +64,22 @@ def _lowers(function: Any, result: Callable[..., Any], *kinds: Any) -> Callable[
     return lower_builtin(function, *kinds)
 
 
-def _shuffled(builder: Any, parts: Sequence[Any], order: Iterable[int] | None = None) -> Any:
+def shuffled(builder: Any, parts: Sequence[Any], order: Iterable[int] | None = None) -> Any:
     """Some lanes, or all, of vectors of one length that are put end to end."""
     lanes = list(range(len(parts) * parts[0].type.count) if order is None else order)
     while len(parts) > 2:
         parts = [
-            _shuffled(builder, [parts[at], parts[min(at + 1, len(parts) - 1)]])
+            shuffled(builder, [parts[at], parts[min(at + 1, len(parts) - 1)]])
             for at in range(0, len(parts), 2)
         ]
     return builder.shuffle_vector(parts[0], parts[-1], ir.VectorType(_INDEX, len(lanes))(lanes))
 
 
-def _pieces(builder: Any, vector: Any, count: int) -> list[Any]:
-    return [_shuffled(builder, [vector], range(at, at + count)) for at in range(0, vector.type.count, count)]
+def pieces(builder: Any, vector: Any, count: int) -> list[Any]:
+    return [shuffled(builder, [vector], range(at, at + count)) for at in range(0, vector.type.count, count)]
 
 
-def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
+def llvm_call(builder: Any, name: str, result: Any, *args: Any) -> Any:
     if not name.startswith("llvm.x86"):
         name += f".v{args[0].type.count}{args[0].type.element}"
     kind = ir.FunctionType(result, [arg.type for arg in args])
@@ -93,7 +93,7 @@ def _converted(context: Any, builder: Any, value: Any, kind: Any, wanted: Vector
         first = builder.insert_element(
             result(None), context.cast(builder, value, kind, wanted.dtype), _INDEX(0)
         )
-        return _shuffled(builder, [first], [0] * wanted.count)
+        return shuffled(builder, [first], [0] * wanted.count)
     if wanted.dtype.bitwidth > kind.dtype.bitwidth:
         return (builder.sext if kind.dtype.signed else builder.zext)(value, result)
     return value if value.type == result else builder.trunc(value, result)
@@ -136,7 +136,7 @@ def _load_apart(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     kind, parts = signature.return_type.dtype, signature.return_type.count
     vector = context.get_value_type(Vector(kind.dtype, kind.count * parts))
     whole = builder.load(_address(context, builder, signature, args, vector), align=1)
-    each = [_shuffled(builder, [whole], range(first, vector.count, parts)) for first in range(parts)]
+    each = [shuffled(builder, [whole], range(first, vector.count, parts)) for first in range(parts)]
     return context.make_tuple(builder, signature.return_type, each)
 
 
@@ -148,7 +148,7 @@ def _store(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         _converted(context, builder, part, kind, stored) for part in cgutils.unpack_tuple(builder, args[2])
     ]
     order = [part * kind.count + lane for lane in range(kind.count) for part in range(len(parts))]
-    vector = _shuffled(builder, parts, order)
+    vector = shuffled(builder, parts, order)
     builder.store(vector, _address(context, builder, signature, args, vector.type), align=1)
     return context.get_dummy_value()
 
@@ -163,7 +163,7 @@ def _convert(context: Any, builder: Any, signature: Any, args: Any) -> Any:
 
 @_lowers(vectors.lane_sum, lambda vector: vector.dtype, Vector)
 def _total(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    return _call(builder, "llvm.vector.reduce.add", args[0].type.element, args[0])
+    return llvm_call(builder, "llvm.vector.reduce.add", args[0].type.element, args[0])
 
 
 @_lowers(vectors.nonzero_bits, lambda vector: types.uint64, Vector)
@@ -194,18 +194,18 @@ def _prefetch(context: Any, builder: Any, signature: Any, args: Any) -> Any:
 
 @_lowers(abs, lambda vector: vector if isinstance(vector, Vector) else None, Vector)
 def _abs(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    return _call(builder, "llvm.abs", args[0].type, args[0], cgutils.false_bit)
+    return llvm_call(builder, "llvm.abs", args[0].type, args[0], cgutils.false_bit)
 
 
 @_lowers(vectors.dot, lambda one, other: Vector(types.int32, one.count // 2), Vector, Vector)
 def _dot(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     width, count = _width(), args[0].type.count
     if width in _DOT:
-        pairs = zip(*(_pieces(builder, arg, width) for arg in args), strict=True)
+        pairs = zip(*(pieces(builder, arg, width) for arg in args), strict=True)
         sums = ir.VectorType(_INDEX, width // 2)
-        return _shuffled(builder, [_call(builder, _DOT[width], sums, *pair) for pair in pairs])
+        return shuffled(builder, [llvm_call(builder, _DOT[width], sums, *pair) for pair in pairs])
     products = builder.mul(*(builder.sext(arg, ir.VectorType(_INDEX, count)) for arg in args))
-    return builder.add(*(_shuffled(builder, [products], range(first, count, 2)) for first in (0, 1)))
+    return builder.add(*(shuffled(builder, [products], range(first, count, 2)) for first in (0, 1)))
 
 
 @_lowers(vectors.paired, lambda one, other: Vector(types.int16, 2 * _width()), types.Any, types.Any)
@@ -214,16 +214,16 @@ def _paired(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     lanes = Vector(types.int16, width)
     both = [_converted(context, builder, *given, lanes) for given in zip(args, signature.args, strict=True)]
     lower_halves_first = sorted(range(width), key=lambda lane: lane % _GROUP >= _GROUP // 2)
-    return _shuffled(builder, both, [lane + offset for lane in lower_halves_first for offset in (0, width)])
+    return shuffled(builder, both, [lane + offset for lane in lower_halves_first for offset in (0, width)])
 
 
 @_lowers(vectors.unpaired, lambda sums: Vector(types.int16, sums.count), Vector)
 def _unpaired(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     width, sums, result = _width(), args[0], context.get_value_type(signature.return_type)
     if width in _PACK:
-        return _call(builder, _PACK[width], result, *_pieces(builder, sums, width // 2))
+        return llvm_call(builder, _PACK[width], result, *pieces(builder, sums, width // 2))
     for name, limit in (("llvm.smax", -32768), ("llvm.smin", 32767)):
-        sums = _call(builder, name, sums.type, sums, sums.type([limit] * width))
+        sums = llvm_call(builder, name, sums.type, sums, sums.type([limit] * width))
     return builder.trunc(sums, result)
 
 
@@ -240,7 +240,7 @@ def _teach(function: Any, names: tuple[str, ...]) -> None:
             _converted(context, builder, *given, kind) for given in zip(args, signature.args, strict=True)
         ]
         name = names[2 if isinstance(kind.dtype, types.Float) else kind.dtype.signed]
-        return _call(builder, name, both[0].type, *both) if "." in name else getattr(builder, name)(*both)
+        return llvm_call(builder, name, both[0].type, *both) if "." in name else getattr(builder, name)(*both)
 
     _lowers(function, _common_type, Vector, Vector)(generate)
     lower_builtin(function, Vector, types.Number)(generate)

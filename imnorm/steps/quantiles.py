@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -87,14 +87,9 @@ def _near_the_ends(batch: Batch, groups: int, points: Sequence[float]) -> _Found
     return _Found(of_histogram(counts, points) + batch.spec.source.bottom)
 
 
-@lru_cache(maxsize=8)
-def _sampled_places(size: int) -> Array:
-    return units.places(size, _SAMPLE)
-
-
 def _from_tails(levels: Array, points: Sequence[float]) -> Array | None:
     """Without telling the middle levels apart. A sample says which those are; None if it has misled."""
-    sample = np.sort(levels[_sampled_places(len(levels))], kind="stable")  # Which sorts by radix.
+    sample = np.sort(levels[units.places(len(levels), _SAMPLE)], kind="stable")  # Which sorts by radix.
     expected = len(sample) * _tail(points) / 100
     place = int(expected + 4 * math.sqrt(expected)) + 4
     low, high = int(sample[place]), int(sample[-1 - place])

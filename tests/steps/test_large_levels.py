@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import imnorm
-from imnorm.steps import quantiles
+from imnorm.steps import quantiles, units
 
 SHAPE = (1031, 1019)
 
@@ -38,7 +38,7 @@ def test_percentiles_from_the_tails_alone(dtype, points):
 
 def test_a_sample_that_misleads_changes_nothing():
     x = np.random.default_rng(0).integers(1000, 3000, SHAPE, np.uint16)
-    sampled = quantiles._sampled_places(x.size)
+    sampled = units.places(x.size, quantiles._SAMPLE)
     x.flat[sampled[::2]], x.flat[sampled[1::2]] = 0, 9000
     assert quantiles._from_tails(x.ravel(), (1, 99)) is None
     assert_array_equal(imnorm.minmax(x, percentile=(1, 99)), stretched(x, *np.percentile(x, (1, 99))))

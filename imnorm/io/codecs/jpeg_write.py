@@ -66,8 +66,10 @@ def _quick_encoder(quality: int) -> Callable[[Array], Parts | None] | None:
 
 def _coded(pixels: Array, encoding: Encoding) -> Parts:
     is_worth_it = encoding.is_in_long_job and pixels.shape[2] == 3 and pixels.size >= _LEAST_VALUES
-    quick = is_worth_it and _quick_encoder(encoding.quality)
-    return (quick and quick(pixels)) or [memoryview(_by_libjpeg(pixels, encoding.quality))[_JFIF_END:]]
+    quick = _quick_encoder(encoding.quality) if is_worth_it else None
+    if quick and (parts := quick(pixels)):
+        return parts
+    return [memoryview(_by_libjpeg(pixels, encoding.quality))[_JFIF_END:]]
 
 
 def write(file: BinaryIO, page: Page, metadata: Metadata, encoding: Encoding) -> None:

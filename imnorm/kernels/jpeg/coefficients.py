@@ -5,30 +5,23 @@ from __future__ import annotations
 import numpy as np
 
 from imnorm.kernels.jit import Array, helper
-from imnorm.kernels.jpeg.dct import ROW, TILE_BLOCKS, eight, forward, high_product
+from imnorm.kernels.jpeg.dct import ROW, TILE_BLOCKS, eight, forward, high_product, weighted
 from imnorm.kernels.scalars import fetch_ahead
 from imnorm.kernels.vectors import (
     Vector,
     cast,
-    dot,
     filled,
     load,
     load_apart,
     paired,
     per_vector,
     store,
-    unpaired,
 )
 
 _EVEN_BYTES = 0x00FF00FF
 
 # The fields of a row of `dividing`, which has one for each coefficient in the file's order.
 PLACE, HALF, FACTOR, SHIFT = range(4)
-
-
-@helper
-def _weighted(gaps: Vector, of_red: int, of_blue: int, bias: int) -> Vector:
-    return unpaired(dot(gaps, paired(of_red, of_blue)) + bias >> 16)
 
 
 @helper
@@ -41,9 +34,9 @@ def to_ycbcr(pixels: Array, luma: Array, blue: Array, red: Array) -> None:
         r, g, b = load_apart(pixels, 3 * at, per_vector(), 3)
         green = cast(g, np.int16)
         gaps = paired(green - cast(r, np.int16), green - cast(b, np.int16))
-        store(luma, at, (green + _weighted(gaps, -19595, -7471, 1 << 15),))
-        store(blue, at, (_weighted(gaps, 11059, -32768, (128 << 16) + (1 << 15) - 1),))
-        store(red, at, (_weighted(gaps, -32768, 5329, (128 << 16) + (1 << 15) - 1),))
+        store(luma, at, (green + weighted(gaps, -19595, -7471, 1 << 15),))
+        store(blue, at, (weighted(gaps, 11059, -32768, (128 << 16) + (1 << 15) - 1),))
+        store(red, at, (weighted(gaps, -32768, 5329, (128 << 16) + (1 << 15) - 1),))
     for at in range(count, count + -count % 16):
         luma[at], blue[at], red[at] = luma[count - 1], blue[count - 1], red[count - 1]
 

@@ -23,8 +23,15 @@ ZIGZAG = sorted(range(64), key=lambda at: (at // 8 + at % 8, at if (at // 8 + at
 
 
 @helper
-def widened(samples: Array, at: int) -> Vector:
-    return cast(load(samples, at, per_vector()), np.int16)
+def aligned_start(tiles: Array) -> np.int64:
+    """The place from which on no vector straddles two cache lines."""
+    return -np.int64(tiles.ctypes.data) % 64 // 2
+
+
+@helper
+def weighted(pairs: Vector, of_first: int, of_second: int, bias: int) -> Vector:
+    """A sum of `paired` values, whose weights and bias are in 65,536ths."""
+    return unpaired(dot(pairs, paired(of_first, of_second)) + bias >> 16)
 
 
 @helper

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from imnorm.kernels.jit import Array, helper, kernel
-from imnorm.kernels.jpeg.dct import TILE_BLOCKS, ZIGZAG
+from imnorm.kernels.jpeg.dct import TILE_BLOCKS, ZIGZAG, aligned_start
 from imnorm.kernels.jpeg.headers import (
     AC_CODES,
     DC_CODES,
@@ -185,7 +185,7 @@ def decode_usual(
     geometry = across, down, side, finer * side
     columns, rows = -(-width // (8 * across)), -(-height // (8 * down))
     interval = (number_at(data, places[RESTARTS]) if places[RESTARTS] else 0) or columns * rows
-    tiles = tiles[-np.int64(tiles.ctypes.data) % 64 // 2 :]  # So that no vector straddles two cache lines.
+    tiles = tiles[aligned_start(tiles) :]
     reading, tables = start_reading(), (codes, pairs, order)
     length = left_in_interval = intervals = written = 0
     for row in range(rows):

@@ -13,7 +13,7 @@ import numpy as np
 
 from imnorm.kernels.jit import Array, helper, kernel
 from imnorm.kernels.jpeg.coefficients import halve, quantise_tile, to_ycbcr
-from imnorm.kernels.jpeg.dct import TILE_BLOCKS, ZIGZAG
+from imnorm.kernels.jpeg.dct import TILE_BLOCKS, ZIGZAG, aligned_start
 from imnorm.kernels.jpeg.huffman import BLOCK_BYTES, copy_until_ff
 from imnorm.kernels.vectors import WIDEST, lowest_bit
 
@@ -174,7 +174,7 @@ def encode_usual(
     """`done` gets the length. The arrays from `planes` on are scratch, sized as in `encode`."""
     across, down = -(-pixels.shape[1] // 24), -(-len(pixels) // 8)  # Blocks of luma.
     columns, rows = (across + 1) // 2, (down + 1) // 2
-    tiles = tiles[-np.int64(tiles.ctypes.data) % 64 // 2 :]  # So that no vector straddles two cache lines.
+    tiles = tiles[aligned_start(tiles) :]
     writing, length = (np.uint64(0), np.uint64(0), np.uint64(0)), 0
     for row in range(rows):
         _fill_planes(pixels, row, lines, planes)

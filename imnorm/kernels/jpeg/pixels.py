@@ -5,18 +5,16 @@ from __future__ import annotations
 import numpy as np
 
 from imnorm.kernels.jit import Array, helper
-from imnorm.kernels.jpeg.dct import ROW, TILE_BLOCKS, eight, high_product, inverse, reduced, widened
+from imnorm.kernels.jpeg.dct import ROW, TILE_BLOCKS, eight, high_product, inverse, reduced, weighted
 from imnorm.kernels.vectors import (
     Vector,
     cast,
-    dot,
     filled,
     lane_sum,
     load,
     paired,
     per_vector,
     store,
-    unpaired,
 )
 
 _SAFE_BITS = 14  # With larger values, libjpeg's vector code may overflow.
@@ -102,13 +100,18 @@ def _render_reduced(tile: Array, steps: Array, count: int, rows: Array, left: in
 
 
 @helper
+def _widened(samples: Array, at: int) -> Vector:
+    return cast(load(samples, at, per_vector()), np.int16)
+
+
+@helper
 def interpolate(near: Array, far: Array, count: int, is_halved_down: bool, sums: Array, out: Array) -> None:
     """Make two samples of each of `count`, with a quarter from the `far` row and one from a neighbour.
 
     Each two make one value of `out`. All arrays have room for a whole last vector.
     """
     for at in range(0, count, per_vector()):
-        store(sums, at + 1, (3 * widened(near, at) + widened(far, at),))
+        store(sums, at + 1, (3 * _widened(near, at) + _widened(far, at),))
     sums[0], sums[count + 1] = sums[1], sums[count]
     left_bias, right_bias = (8, 7) if is_halved_down else (4, 8)
     for at in range(0, count, per_vector()):
@@ -121,19 +124,14 @@ def interpolate(near: Array, far: Array, count: int, is_halved_down: bool, sums:
 
 
 @helper
-def _rounded(chroma: Vector, of_blue: int, of_red: int) -> Vector:
-    return unpaired(dot(chroma, paired(of_blue, of_red)) + (1 << 15) >> 16)
-
-
-@helper
 def to_rgb(luma: Array, blue: Array, red: Array, out: Array) -> None:
     """JFIF's formula, on at least one vector of pixels. Each factor is a whole number and some 65,536ths."""
     count = len(out) // 3
     for start in range(0, count, per_vector()):
         at = min(start, count - per_vector())
-        y, cb, cr = widened(luma, at), widened(blue, at) - 128, widened(red, at) - 128
+        y, cb, cr = _widened(luma, at), _widened(blue, at) - 128, _widened(red, at) - 128
         chroma = paired(cb, cr)
-        r = y + cr + _rounded(chroma, 0, 26345)
-        g = y - cr + _rounded(chroma, -22554, 18734)
-        b = y + cb + cb + _rounded(chroma, -14942, 0)
+        r = y + cr + weighted(chroma, 0, 26345, 1 << 15)
+        g = y - cr + weighted(chroma, -22554, 18734, 1 << 15)
+        b = y + cb + cb + weighted(chroma, -14942, 0, 1 << 15)
         store(out, 3 * at, (_byte(r), _byte(g), _byte(b)))
