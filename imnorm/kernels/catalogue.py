@@ -176,9 +176,9 @@ def _png() -> Variants:
 
 
 def _jpeg() -> Variants:
-    given = array(uint8, 1), array(uint8, 2), array(uint8, 1), array(uint16, 1)
-    tables = array(int64, 1), array(uint8, 2), array(uint32, 2), array(uint64, 2)
-    scratch: Signature = array(uint8, 1), array(int16, 1), array(uint8, 3), array(uint16, 2)
+    given = array(uint8, 1), array(uint8, 2), array(uint8, 1), array(uint16, 2)
+    tables = array(int64, 1), array(uint16, 2), array(int16, 4), array(uint32, 2), array(uint8, 2)
+    scratch: Signature = array(int16, 1), array(uint8, 1), array(uint8, 3), array(uint16, 2)
     yield decoder.decode_usual, (*given, *tables, *scratch, int)
     rows, line, number = array(uint8, 2), array(uint8, 1), array(int64, 1)
     codes = array(uint16, 3), array(uint32, 2), array(uint32, 2)

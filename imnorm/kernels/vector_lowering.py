@@ -17,9 +17,10 @@ from imnorm.kernels import cpus, vectors
 _INDEX = ir.IntType(32)
 _GROUP = 8  # x86 pairs and packs 16-bit lanes within groups of this many.
 
-# For a width, x86's instructions for `dot` and `unpaired`. LLVM does not always find them by itself.
+# For a width, x86's instructions for `dot`, `unpaired` and `high_product`. LLVM does not always find them.
 _DOT = {16: "llvm.x86.avx2.pmadd.wd", 32: "llvm.x86.avx512.pmaddw.d.512"}
 _PACK = {16: "llvm.x86.avx2.packssdw", 32: "llvm.x86.avx512.packssdw.512"}
+_HIGH = {16: "llvm.x86.avx2.pmulhu.w", 32: "llvm.x86.avx512.pmulhu.w.512"}
 
 # LLVM's instruction or function for unsigned integers, signed ones and floats.
 _ARITHMETIC: dict[Any, tuple[str, ...]] = {
@@ -182,6 +183,13 @@ def _lowest_bit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     return builder.cttz(args[0], cgutils.false_bit)
 
 
+@_lowers(vectors.big_endian_word, lambda data, at: types.uint64, types.Array, types.Integer)
+def _big_endian_word(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    eight = ir.VectorType(ir.IntType(8), 8)
+    word = builder.load(_address(context, builder, signature, args, eight), align=1)
+    return builder.bswap(builder.bitcast(word, ir.IntType(64)))  # Numba has no big-endian target.
+
+
 @_lowers(vectors.prefetch, lambda array, at: types.none, types.Array, types.Integer)
 def _prefetch(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     address = builder.gep(context.make_array(signature.args[0])(context, builder, args[0]).data, [args[1]])
@@ -206,6 +214,17 @@ def _dot(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return shuffled(builder, [llvm_call(builder, _DOT[width], sums, *pair) for pair in pairs])
     products = builder.mul(*(builder.sext(arg, ir.VectorType(_INDEX, count)) for arg in args))
     return builder.add(*(shuffled(builder, [products], range(first, count, 2)) for first in (0, 1)))
+
+
+@_lowers(vectors.high_product, lambda values, factor: values, Vector, types.Integer)
+def _high_product(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    values, kind = args[0], signature.return_type
+    factors = _converted(context, builder, args[1], signature.args[1], kind)
+    if kind.count == _width() and kind.count in _HIGH:
+        return llvm_call(builder, _HIGH[kind.count], values.type, values, factors)
+    wide = ir.VectorType(_INDEX, kind.count)
+    products = builder.mul(builder.zext(values, wide), builder.zext(factors, wide))
+    return builder.trunc(builder.lshr(products, wide([16] * kind.count)), values.type)
 
 
 @_lowers(vectors.paired, lambda one, other: Vector(types.int16, 2 * _width()), types.Any, types.Any)

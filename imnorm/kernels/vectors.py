@@ -62,6 +62,11 @@ def lowest_bit(bits: Any) -> Any:
     raise NotImplementedError
 
 
+def big_endian_word(data: Any, at: Any) -> Any:
+    """The eight bytes from `data[at]` on as a uint64, the first one highest."""
+    raise NotImplementedError
+
+
 def prefetch(array: Any, at: Any) -> None:
     """Start to bring `array[at]` into the cache. It may lie past the end."""
     raise NotImplementedError
@@ -69,6 +74,11 @@ def prefetch(array: Any, at: Any) -> None:
 
 def dot(one: Vector, other: Vector) -> Vector:
     """The products of int16 lanes, with each two neighbours added up as int32."""
+    raise NotImplementedError
+
+
+def high_product(values: Vector, factor: Any) -> Vector:
+    """The upper 16 bits of each int16 lane's product, with both taken as unsigned."""
     raise NotImplementedError
 
 

@@ -21,6 +21,7 @@ def exercise(x, out, sums, woven, bits):
         v.store(out[0], at, (v.unpaired(v.dot(v.paired(a, b), v.paired(c, -300)) >> 12),))
         v.store(out[1], at, (max(min(abs(a), b), -7) * c - (5 | a >> 3 << 1),))
         v.store(out[2], at, (v.cast(a, np.uint16) >> 9,))
+        v.store(out[3], at, (v.high_product(a, np.int16(-300)),))
         v.store(woven, 2 * at, (a, b + v.filled(np.int16(1), v.per_vector())))
         sums[0] += v.lane_sum(v.dot(a >> 8, b))
         odd = v.nonzero_bits(c & 1)
@@ -28,20 +29,22 @@ def exercise(x, out, sums, woven, bits):
             bits[at + np.int64(v.lowest_bit(odd))] = 1
             odd &= odd - np.uint64(1)
         sums[1] += v.bit_count(v.nonzero_bits(c & 1))
+    sums[2] = v.big_endian_word(x.view(np.uint8), 3)
 
 
 def check():
     x = np.random.default_rng(0).integers(-32768, 32768, 3 * COUNT, np.int16)
-    out, woven = np.zeros((3, COUNT), np.int16), np.zeros((COUNT, 2), np.uint8)
-    sums, bits = np.zeros(2, np.int64), np.zeros(COUNT, np.uint8)
+    out, woven = np.zeros((4, COUNT), np.int16), np.zeros((COUNT, 2), np.uint8)
+    sums, bits = np.zeros(3, np.int64), np.zeros(COUNT, np.uint8)
     exercise(x, out, sums, woven.ravel(), bits)
     a, b, c = x.reshape(-1, 3).T.astype(np.int64)
     assert_array_equal(out[0], np.clip(a * c - 300 * b >> 12, -32768, 32767))
     assert_array_equal(out[1], (np.maximum(np.minimum(abs(a), b), -7) * c - (5 | a >> 3 << 1)).astype("i2"))
     assert_array_equal(out[2], a % 65536 >> 9)
+    assert_array_equal(out[3], (a % 65536 * (65536 - 300) >> 16).astype("i2"))
     assert_array_equal(woven.T, [a % 256, (b + 1) % 256])
     assert_array_equal(bits, c & 1)
-    assert_array_equal(sums, [(a >> 8) @ b, sum(c & 1)])
+    assert_array_equal(sums, [(a >> 8) @ b, sum(c & 1), np.frombuffer(x, ">i8", 1, 3)[0]])
 
 
 def in_child(statement, **environment):

@@ -5,12 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from imnorm.kernels.jit import Array, helper
-from imnorm.kernels.jpeg.dct import ROW, TILE_BLOCKS, eight, forward, high_product, weighted
+from imnorm.kernels.jpeg.dct import ROW, TILE_BLOCKS, eight, forward, weighted
 from imnorm.kernels.scalars import fetch_ahead
 from imnorm.kernels.vectors import (
     Vector,
     cast,
     filled,
+    high_product,
     load,
     load_apart,
     paired,

@@ -11,7 +11,7 @@ from __future__ import annotations
 import numpy as np
 
 from imnorm.kernels.jit import Array, helper
-from imnorm.kernels.vectors import WIDEST, Vector, cast, dot, load, paired, per_vector, unpaired
+from imnorm.kernels.vectors import WIDEST, Vector, dot, load, paired, per_vector, unpaired
 
 Eight = tuple[Vector, ...]
 
@@ -32,12 +32,6 @@ def aligned_start(tiles: Array) -> np.int64:
 def weighted(pairs: Vector, of_first: int, of_second: int, bias: int) -> Vector:
     """A sum of `paired` values, whose weights and bias are in 65,536ths."""
     return unpaired(dot(pairs, paired(of_first, of_second)) + bias >> 16)
-
-
-@helper
-def high_product(values: Vector, factor: int) -> Vector:
-    """The upper 16 bits, with both taken as unsigned."""
-    return cast(cast(cast(values, np.uint16), np.uint32) * np.uint16(factor) >> 16, np.int16)
 
 
 @helper

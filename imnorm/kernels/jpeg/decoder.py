@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import threading
 from typing import Any
 
 import numpy as np
 
 from imnorm.kernels.jit import Array, helper, kernel
+from imnorm.kernels.jpeg.code_tables import CODES, PAIRS, fill_codes, fill_pairs
 from imnorm.kernels.jpeg.dct import TILE_BLOCKS, ZIGZAG, aligned_start
 from imnorm.kernels.jpeg.headers import (
     AC_CODES,
@@ -19,19 +21,8 @@ from imnorm.kernels.jpeg.headers import (
     find_segments,
     number_at,
 )
-from imnorm.kernels.jpeg.huffman import (
-    BLOCK_BYTES,
-    CODES,
-    INDICES,
-    PAIRS,
-    bytes_read,
-    fill_codes,
-    fill_pairs,
-    read_block,
-    start_reading,
-    unstuff,
-)
-from imnorm.kernels.jpeg.pixels import interpolate, render_tile, to_rgb
+from imnorm.kernels.jpeg.huffman import BLOCK_BYTES, bytes_read, read_block, start_reading, unstuff
+from imnorm.kernels.jpeg.pixels import fill_steps, interpolate, render_tile, to_rgb
 from imnorm.kernels.vectors import WIDEST
 
 _FIRST_RESTART, _END = 0xFFD0, 0xFFD9
@@ -40,8 +31,30 @@ _KEPT_ROWS = 32  # Of each component: interpolation looks into the row of units 
 _TILE = 65 * TILE_BLOCKS  # With a place for the junk of each block.
 _OVERRUN = 7 * BLOCK_BYTES  # The end of the data is looked for only after each unit, of up to six blocks.
 
-# For each coefficient in the file's order, its place in a tile.
-_ORDER = np.array(ZIGZAG + [64] * (INDICES - 64), np.uint16) * TILE_BLOCKS
+# For each column of a block, where in the file's order its coefficients are.
+_ORDER = np.array([[ZIGZAG.index(8 * y + x) for y in range(8)] for x in range(8)], np.uint16)
+
+
+# What is listed for each block of a unit: its component, its tables, its place in the first unit of a row,
+# and how far that moves from unit to unit.
+_COMPONENT, _DC, _AC, _LANE, _ACROSS = range(5)
+
+
+class _Scratch(threading.local):
+    """What has one size for all files."""
+
+    def __init__(self) -> None:
+        self.arrays = (
+            np.empty(PLACES + 3, np.int64),
+            np.empty((6, 5), np.uint16),
+            np.empty((3, 8, 8, 3), np.int16),
+            np.empty((8, CODES), np.uint32),
+            np.zeros((4, PAIRS), np.uint8),
+            np.empty(5 * _TILE, np.int16),
+        )
+
+
+_scratch = _Scratch()
 
 
 def decode(data: bytes, out: Array, reduction: int = 1) -> bool:
@@ -56,12 +69,8 @@ def decode(data: bytes, out: Array, reduction: int = 1) -> bool:
         out.reshape(height, -1),
         done,
         _ORDER,
-        np.zeros(PLACES + channels, np.int64),
-        np.empty((channels, 64), np.uint8),
-        np.empty((8, CODES), np.uint32),
-        np.empty((4, PAIRS), np.uint64),
+        *_scratch.arrays,
         np.empty(len(data) + _OVERRUN, np.uint8),
-        np.zeros(5 * _TILE, np.int16),
         np.empty((channels, _KEPT_ROWS, padded), np.uint8),
         np.empty((3, padded), np.uint16),
         reduction,
@@ -76,36 +85,40 @@ def _fill_tables(data: Array, places: Array, order: Array, steps: Array, codes: 
         if at and not fill_codes(data, at, is_ac, codes[number]):
             return False
         if at and is_ac:
-            fill_pairs(codes[number], pairs[number - 4])
+            fill_pairs(data, at, codes[number], pairs[number - 4])
     for component in range(len(steps)):
         at = places[QUANTISATION + data[places[FRAME] + 8 + 3 * component]]
         numbers = np.int64(data[places[SCAN] + 2 + 2 * component])
         if not (at and data[at] and places[DC_CODES + (numbers >> 4)] and places[AC_CODES + (numbers & 3)]):
             return False
-        for index in range(64):
-            steps[component, order[index] // TILE_BLOCKS] = data[at + index]
+        fill_steps(data[at:], order, steps[component])
     return True
 
 
 @helper
+def _list_blocks(scan: Array, channels: int, across: int, down: int, blocks: Array) -> int:
+    """Those of a unit. They go into four tiles: two for rows of luma blocks, and one for each colour."""
+    for number in range(across * down + channels - 1):
+        component, block = max(number - across * down + 1, 0), blocks[number]
+        tables = scan[2 + 2 * component]
+        block[_COMPONENT], block[_DC], block[_AC] = component, tables >> 4, tables & 3
+        block[_LANE] = (component + 1) * _TILE if component else number // 2 * _TILE + number % 2
+        block[_ACROSS] = 1 if component else across
+    return across * down + channels - 1
+
+
+@helper
 def _read_unit(
-    clean: Array, reading: Any, scan: Array, tables: Any, levels: Array, tiles: Array, x: int, sampling: Any
+    clean: Array, reading: Any, blocks: Array, tables: Any, levels: Array, tiles: Array, x: int
 ) -> tuple[bool, Any]:
-    """The unit in column `x`, into four `tiles`: two for rows of luma blocks, and one for each colour."""
-    (codes, pairs, order), (across, down) = tables, sampling
-    for component in range(len(levels)):
-        numbers = np.uint64(scan[2 + 2 * component])
-        dc, ac = numbers >> 4, numbers & np.uint64(3)
-        own = codes[dc], codes[ac + np.uint64(4)], pairs[ac], order
-        for number in range(1 if component else across * down):
-            tile = component + 1 if component else number >> 1
-            column = x if component else x * across + (number & 1)
-            lane = np.uint64(tile * _TILE + column % TILE_BLOCKS)
-            is_sound, reading, levels[component] = read_block(
-                clean, reading, levels[component], own, tiles, lane
-            )
-            if not is_sound:
-                return False, reading
+    """The unit in column `x`."""
+    codes, pairs = tables
+    for block in blocks:
+        component, own = block[_COMPONENT], (codes[block[_DC]], codes[block[_AC] + 4], pairs[block[_AC]])
+        tile = tiles[block[_LANE] + x * block[_ACROSS] % TILE_BLOCKS :]
+        is_sound, reading, levels[component] = read_block(clean, reading, levels[component], own, tile)
+        if not is_sound:
+            return False, reading
     return True, reading
 
 
@@ -124,7 +137,7 @@ def _render(
             top = side * (row if component else row * down + number) % _KEPT_ROWS
             left = (blocks - 1) // TILE_BLOCKS * TILE_BLOCKS
             rows = planes[component, top : top + side]
-            if not render_tile(tile, steps[component], blocks - left, rows, left):
+            if not render_tile(tile, steps[component], tiles[4 * _TILE :], blocks - left, rows, left):
                 return False
     return True
 
@@ -156,17 +169,18 @@ def decode_usual(
     done: Array,
     order: Array,
     places: Array,
+    blocks: Array,
     steps: Array,
     codes: Array,
     pairs: Array,
-    clean: Array,
     tiles: Array,
+    clean: Array,
     planes: Array,
     lines: Array,
     reduction: int,
 ) -> None:
     """The arrays from `places` on are scratch, sized as in `decode`. No index rests on the file alone."""
-    channels = len(planes)
+    channels, places[:], tiles[:] = len(planes), 0, 0
     at = find_segments(data, places)
     frame, scan, levels = places[FRAME], data[places[SCAN] :], places[PLACES:]
     if not at or out.shape[1] < _NARROWEST * channels:
@@ -174,7 +188,7 @@ def decode_usual(
     height, width = number_at(data, frame + 1), number_at(data, frame + 3)
     if -(-height // reduction) != len(out) or -(-width // reduction) * channels != out.shape[1]:
         return
-    if data[frame + 5] != channels or not _fill_tables(data, places, order, steps, codes, pairs):
+    if data[frame + 5] != channels or not _fill_tables(data, places, order, steps[:channels], codes, pairs):
         return
     across, down = divmod(number_at(data, frame + 6) & 0xFF, 16)  # The luma's blocks in a unit.
     side = 8 // reduction  # The samples that a block gives in each direction.
@@ -185,8 +199,9 @@ def decode_usual(
     geometry = across, down, side, finer * side
     columns, rows = -(-width // (8 * across)), -(-height // (8 * down))
     interval = (number_at(data, places[RESTARTS]) if places[RESTARTS] else 0) or columns * rows
+    blocks = blocks[: _list_blocks(scan, channels, across, down, blocks)]
     tiles = tiles[aligned_start(tiles) :]
-    reading, tables = start_reading(), (codes, pairs, order)
+    reading, tables = start_reading(), (codes, pairs)
     length = left_in_interval = intervals = written = 0
     for row in range(rows):
         for x in range(columns):
@@ -198,7 +213,7 @@ def decode_usual(
                     return
                 at, intervals, left_in_interval = at + 2, intervals + 1, min(interval, units_left)
                 reading, levels[:] = start_reading(), 0
-            is_sound, reading = _read_unit(clean, reading, scan, tables, levels, tiles, x, (across, down))
+            is_sound, reading = _read_unit(clean, reading, blocks, tables, levels, tiles, x)
             left_in_interval -= 1
             unread = length - bytes_read(reading)
             if not is_sound or unread < 0 or (unread and not left_in_interval):

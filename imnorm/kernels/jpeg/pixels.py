@@ -5,11 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from imnorm.kernels.jit import Array, helper
-from imnorm.kernels.jpeg.dct import ROW, TILE_BLOCKS, eight, high_product, inverse, reduced, weighted
+from imnorm.kernels.jpeg.dct import TILE_BLOCKS, Eight, eight, inverse, reduced, weighted
 from imnorm.kernels.vectors import (
     Vector,
     cast,
     filled,
+    high_product,
     lane_sum,
     load,
     paired,
@@ -18,6 +19,9 @@ from imnorm.kernels.vectors import (
 )
 
 _SAFE_BITS = 14  # With larger values, libjpeg's vector code may overflow.
+
+# For each coefficient: its place in a tile, its quantisation step, and a factor that shows an overflow.
+_PLACE, _STEP, _GUARD = range(3)
 
 
 @helper
@@ -31,71 +35,85 @@ def _two_bytes(first: Vector, second: Vector) -> Vector:
 
 
 @helper
-def render_tile(tile: Array, steps: Array, count: int, rows: Array, left: int) -> bool:
+def fill_steps(table: Array, order: Array, steps: Array) -> None:
+    """`table` is the file's quantisation table, and `order` has the indices of each column in that."""
+    for x in range(8):
+        for y in range(8):
+            step, own = np.int64(table[order[x, y]]), steps[x, y]
+            own[_PLACE], own[_STEP], own[_GUARD] = order[x, y] * TILE_BLOCKS, step, step << 16 - _SAFE_BITS
+
+
+@helper
+def render_tile(tile: Array, steps: Array, work: Array, count: int, rows: Array, left: int) -> bool:
     """Turn `count` blocks into 8, 4, 2 or 1 `rows` of samples from the block `left` on, and clear them.
 
     False on overflow.
     """
     if len(rows) == 8:
-        unsafe = _render_whole(tile, steps, count, rows, left)
+        unsafe = _render_whole(tile, steps, work, count, rows, left)
     else:
-        unsafe = _render_reduced(tile, steps, count, rows, left)
+        unsafe = _render_reduced(tile, steps, work, count, rows, left)
     return bool(lane_sum(min(cast(unsafe, np.uint16), 1)) == 0)
 
 
 @helper
-def _dequantise(tile: Array, steps: Array, x: int, at: int) -> Vector:
-    """The column `x`, which begins `at` some lane. The result is 0 in each lane that stays safe."""
-    unsafe = filled(np.int16(0), per_vector())
-    for y in range(8):
-        levels, step = load(tile, at + y * ROW, per_vector()), steps[np.uint64(8 * y + x)]
-        unsafe |= high_product(abs(levels), step << 16 - _SAFE_BITS)
-        store(tile, at + y * ROW, (levels * step,))
-    return unsafe
+def _take(tile: Array, step: Array, lane: int, unsafe: Vector) -> tuple[Vector, Vector]:
+    at = np.uint16(step[_PLACE]) + lane
+    levels = load(tile, at, per_vector())
+    store(tile, at, (filled(np.int16(0), per_vector()),))
+    return levels * step[_STEP], unsafe | high_product(abs(levels), step[_GUARD])
 
 
 @helper
-def _render_whole(tile: Array, steps: Array, count: int, rows: Array, left: int) -> Vector:
-    zeros = unsafe = sizes = filled(np.int16(0), per_vector())
+def _take_column(tile: Array, steps: Array, lane: int, unsafe: Vector) -> tuple[Eight, Vector]:
+    """A column's coefficients, whose places are cleared. `unsafe` stays 0 in each lane that is safe."""
+    a, unsafe = _take(tile, steps[0], lane, unsafe)
+    b, unsafe = _take(tile, steps[1], lane, unsafe)
+    c, unsafe = _take(tile, steps[2], lane, unsafe)
+    d, unsafe = _take(tile, steps[3], lane, unsafe)
+    e, unsafe = _take(tile, steps[4], lane, unsafe)
+    f, unsafe = _take(tile, steps[5], lane, unsafe)
+    g, unsafe = _take(tile, steps[6], lane, unsafe)
+    h, unsafe = _take(tile, steps[7], lane, unsafe)
+    return (a, b, c, d, e, f, g, h), unsafe
+
+
+@helper
+def _render_whole(tile: Array, steps: Array, work: Array, count: int, rows: Array, left: int) -> Vector:
+    unsafe = sizes = filled(np.int16(0), per_vector())
     for lane in range(0, count, per_vector()):
         for x in range(8):
-            at = x * TILE_BLOCKS + lane
-            unsafe |= _dequantise(tile, steps, x, at)
-            column = inverse(eight(tile, at, ROW), 11, 0)
+            column, unsafe = _take_column(tile, steps[x], lane, unsafe)
+            column = inverse(column, 11, 0)
             for y in range(8):
                 sizes |= abs(column[y])
-                store(tile, at + y * ROW, (column[y],))
+                store(work, (8 * y + x) * per_vector(), (column[y],))
         for y in range(8):
-            at = y * ROW + lane
-            a, b, c, d, e, f, g, h = inverse(eight(tile, at, TILE_BLOCKS), 18, 128)
+            a, b, c, d, e, f, g, h = inverse(eight(work, 8 * y * per_vector(), per_vector()), 18, 128)
             words = _two_bytes(a, b), _two_bytes(c, d), _two_bytes(e, f), _two_bytes(g, h)
             store(rows[y].view(np.uint16), 4 * (left + lane), words)
-            for x in range(8):
-                store(tile, at + x * TILE_BLOCKS, (zeros,))
     return unsafe | sizes >> _SAFE_BITS
 
 
 @helper
-def _render_reduced(tile: Array, steps: Array, count: int, rows: Array, left: int) -> Vector:
+def _render_reduced(tile: Array, steps: Array, work: Array, count: int, rows: Array, left: int) -> Vector:
     side = len(rows)
     unsafe = sizes = filled(np.int16(0), per_vector())
     for lane in range(0, count, per_vector()):
         for x in range(8):
-            at = x * TILE_BLOCKS + lane
-            unsafe |= _dequantise(tile, steps, x, at)
-            column = reduced(eight(tile, at, ROW), side, 11, 0)
+            column, unsafe = _take_column(tile, steps[x], lane, unsafe)
+            samples = reduced(column, side, 11, 0)
             for y in range(4):
-                sizes |= abs(column[y])
-                store(tile, at + y * ROW, (column[y],))
+                sizes |= abs(samples[y])
+                store(work, (8 * y + x) * per_vector(), (samples[y],))
         for y in range(side):
-            a, b, c, d = reduced(eight(tile, y * ROW + lane, TILE_BLOCKS), side, 18, 128)
+            a, b, c, d = reduced(eight(work, 8 * y * per_vector(), per_vector()), side, 18, 128)
             if side == 4:
                 store(rows[y].view(np.uint16), 2 * (left + lane), (_two_bytes(a, b), _two_bytes(c, d)))
             elif side == 2:
                 store(rows[y].view(np.uint16), left + lane, (_two_bytes(a, b),))
             else:
                 store(rows[y], left + lane, (_byte(a),))
-    tile[: 8 * ROW] = 0
     return unsafe | sizes >> _SAFE_BITS - 1  # libjpeg's lone sample wraps around just below the usual limit.
 
 
