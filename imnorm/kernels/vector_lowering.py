@@ -17,9 +17,11 @@ from imnorm.kernels import cpus, vectors
 _INDEX = ir.IntType(32)
 _GROUP = 8  # x86 pairs and packs 16-bit lanes within groups of this many.
 
-# For a width, x86's instructions for `dot`, `unpaired` and `high_product`. LLVM does not always find them.
+# For a width, x86's instructions on whole vectors of 16-bit lanes. LLVM does not always find them by itself.
 _DOT = {16: "llvm.x86.avx2.pmadd.wd", 32: "llvm.x86.avx512.pmaddw.d.512"}
 _PACK = {16: "llvm.x86.avx2.packssdw", 32: "llvm.x86.avx512.packssdw.512"}
+_TO_BYTES = {16: "llvm.x86.avx2.packuswb", 32: "llvm.x86.avx512.packuswb.512"}
+_SCALE = {16: "llvm.x86.avx2.pmul.hr.sw", 32: "llvm.x86.avx512.pmul.hr.sw.512"}
 _HIGH = {16: "llvm.x86.avx2.pmulhu.w", 32: "llvm.x86.avx512.pmulhu.w.512"}
 
 # LLVM's instruction or function for unsigned integers, signed ones and floats.
@@ -148,10 +150,61 @@ def _store(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     parts = [
         _converted(context, builder, part, kind, stored) for part in cgutils.unpack_tuple(builder, args[2])
     ]
-    order = [part * kind.count + lane for lane in range(kind.count) for part in range(len(parts))]
-    vector = shuffled(builder, parts, order)
+    return _store_woven(context, builder, signature, args, parts)
+
+
+def _store_woven(context: Any, builder: Any, signature: Any, args: Any, parts: Sequence[Any]) -> Any:
+    count = parts[0].type.count
+    vector = shuffled(
+        builder, parts, [part * count + lane for lane in range(count) for part in range(len(parts))]
+    )
     builder.store(vector, _address(context, builder, signature, args, vector.type), align=1)
     return context.get_dummy_value()
+
+
+@_lowers(vectors.store_bytes, lambda array, at, parts: types.none, types.Array, types.Integer, types.UniTuple)
+def _store_bytes(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    width, parts = _width(), cgutils.unpack_tuple(builder, args[2])
+    if width not in _TO_BYTES:
+        narrow = ir.VectorType(ir.IntType(8), width)
+        clamped = [builder.trunc(_clamped(builder, part, 0, 255), narrow) for part in parts]
+        return _store_woven(context, builder, signature, args, clamped)
+    count, kind = len(parts), ir.VectorType(ir.IntType(8), 2 * width)
+    packed = [
+        llvm_call(builder, _TO_BYTES[width], kind, parts[at], parts[min(at + 1, count - 1)])
+        for at in range(0, count, 2)
+    ]
+    # A shuffle is quick only within 16 bytes, so each such group of the result is stored by itself.
+    for number, woven in enumerate(_woven_in_groups(builder, packed, count)):
+        start, size = 16 * number, min(_GROUP * count - 16 * number, 16)
+        for group in range(width // _GROUP):
+            piece = shuffled(builder, [woven], range(16 * group, 16 * group + size))
+            at = builder.add(args[1], args[1].type(group * _GROUP * count + start))
+            builder.store(piece, _address(context, builder, signature, (args[0], at), piece.type), align=1)
+    return context.get_dummy_value()
+
+
+def _woven_in_groups(builder: Any, packed: list[Any], count: int) -> list[Any]:
+    """Each group of these vectors has eight bytes of two of `count` parts. Gives the parts' bytes in turn."""
+    size = packed[0].type.count
+
+    def picked(vectors: Sequence[Any], order: Sequence[int]) -> Any:
+        return shuffled(builder, vectors, [first + at for first in range(0, size, 16) for at in order])
+
+    if count in (4, 8):  # Two or three riffles do it, and each takes one instruction for a vector.
+        riffles = [[lane + offset for lane in range(at, at + 8) for offset in (0, size)] for at in (0, 8)]
+        for _ in range(count.bit_length() - 1):
+            pairs = zip(packed[: count // 4], packed[count // 4 :], strict=True)
+            packed = [picked(pair, riffle) for pair in pairs for riffle in riffles]
+        return packed
+    order = [part // 2 * size + part % 2 * _GROUP + lane for lane in range(_GROUP) for part in range(count)]
+    return [picked(packed, (2 * order)[start : start + 16]) for start in range(0, len(order), 16)]
+
+
+def _clamped(builder: Any, vector: Any, low: int, high: int) -> Any:
+    for name, limit in (("llvm.smax", low), ("llvm.smin", high)):
+        vector = llvm_call(builder, name, vector.type, vector, vector.type([limit] * vector.type.count))
+    return vector
 
 
 @_lowers(vectors.filled, _of, types.Number, types.Integer)
@@ -218,13 +271,24 @@ def _dot(context: Any, builder: Any, signature: Any, args: Any) -> Any:
 
 @_lowers(vectors.high_product, lambda values, factor: values, Vector, types.Integer)
 def _high_product(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    values, kind = args[0], signature.return_type
-    factors = _converted(context, builder, args[1], signature.args[1], kind)
-    if kind.count == _width() and kind.count in _HIGH:
-        return llvm_call(builder, _HIGH[kind.count], values.type, values, factors)
-    wide = ir.VectorType(_INDEX, kind.count)
-    products = builder.mul(builder.zext(values, wide), builder.zext(factors, wide))
-    return builder.trunc(builder.lshr(products, wide([16] * kind.count)), values.type)
+    factors = _converted(context, builder, args[1], signature.args[1], signature.return_type)
+    if _width() in _HIGH:
+        return llvm_call(builder, _HIGH[_width()], factors.type, args[0], factors)
+    return _narrowed_product(builder, builder.zext, args[0], factors, bias=0, shift=16)
+
+
+@_lowers(vectors.scaled, lambda values, factor: values, Vector, types.Integer)
+def _scaled(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    factors = _converted(context, builder, args[1], signature.args[1], signature.return_type)
+    if _width() in _SCALE:
+        return llvm_call(builder, _SCALE[_width()], factors.type, args[0], factors)
+    return _narrowed_product(builder, builder.sext, args[0], factors, bias=1 << 14, shift=15)
+
+
+def _narrowed_product(builder: Any, widened: Any, one: Any, other: Any, bias: int, shift: int) -> Any:
+    wide = ir.VectorType(_INDEX, one.type.count)
+    products = builder.add(builder.mul(widened(one, wide), widened(other, wide)), wide([bias] * wide.count))
+    return builder.trunc(builder.lshr(products, wide([shift] * wide.count)), one.type)
 
 
 @_lowers(vectors.paired, lambda one, other: Vector(types.int16, 2 * _width()), types.Any, types.Any)
@@ -241,9 +305,7 @@ def _unpaired(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     width, sums, result = _width(), args[0], context.get_value_type(signature.return_type)
     if width in _PACK:
         return llvm_call(builder, _PACK[width], result, *pieces(builder, sums, width // 2))
-    for name, limit in (("llvm.smax", -32768), ("llvm.smin", 32767)):
-        sums = llvm_call(builder, name, sums.type, sums, sums.type([limit] * width))
-    return builder.trunc(sums, result)
+    return builder.trunc(_clamped(builder, sums, -32768, 32767), result)
 
 
 def _common_type(one: Any, other: Any) -> Vector | None:

@@ -34,6 +34,11 @@ def store(array: Any, at: Any, vectors: tuple[Vector, ...]) -> None:
     raise NotImplementedError
 
 
+def store_bytes(array: Any, at: Any, vectors: tuple[Vector, ...]) -> None:
+    """As `store`, for whole vectors of int16, which are clamped to the bytes of the array."""
+    raise NotImplementedError
+
+
 def filled(value: Any, count: int) -> Vector:
     raise NotImplementedError
 
@@ -78,7 +83,12 @@ def dot(one: Vector, other: Vector) -> Vector:
 
 
 def high_product(values: Vector, factor: Any) -> Vector:
-    """The upper 16 bits of each int16 lane's product, with both taken as unsigned."""
+    """Of a whole vector of int16, the upper 16 bits of each product, with both taken as unsigned."""
+    raise NotImplementedError
+
+
+def scaled(values: Vector, factor: int) -> Vector:
+    """A whole vector of int16 times so many 32,768ths, with a half rounded up."""
     raise NotImplementedError
 
 

@@ -2,6 +2,7 @@
 
 import io
 import itertools
+from concurrent.futures import ThreadPoolExecutor
 
 import cv2
 import numpy as np
@@ -80,6 +81,18 @@ def test_a_draft_that_is_narrow_or_that_libjpeg_would_not_interpolate_is_decline
     assert ours(halved_across, (4, 64, 3), 4) is not None
     assert ours(halved_across, (2, 32, 3), 8) is None
     assert ours(by_opencv(PHOTOGRAPH[:16, :124]), (4, 31, 3), 4) is None
+
+
+def test_no_table_outlasts_its_file_in_any_thread():
+    """Each optimised file has its own codes. The damaged one is given up with coefficients in its tiles."""
+    files = [by_opencv(PHOTOGRAPH[:99], 0x111111, quality, 0, quality % 2) for quality in range(81, 100)]
+
+    def decode_after_a_damaged_one(data):
+        assert ours(data[:-300] + data[-2:], (99, 451, 3)) is None
+        assert_as_libjpeg(data)
+
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(decode_after_a_damaged_one, 10 * files))
 
 
 def test_every_colour():

@@ -22,6 +22,7 @@ def exercise(x, out, sums, woven, bits):
         v.store(out[1], at, (max(min(abs(a), b), -7) * c - (5 | a >> 3 << 1),))
         v.store(out[2], at, (v.cast(a, np.uint16) >> 9,))
         v.store(out[3], at, (v.high_product(a, np.int16(-300)),))
+        v.store(out[4], at, (v.scaled(a, -7471),))
         v.store(woven, 2 * at, (a, b + v.filled(np.int16(1), v.per_vector())))
         sums[0] += v.lane_sum(v.dot(a >> 8, b))
         odd = v.nonzero_bits(c & 1)
@@ -32,9 +33,30 @@ def exercise(x, out, sums, woven, bits):
     sums[2] = v.big_endian_word(x.view(np.uint8), 3)
 
 
+@jit.kernel()
+def weave_bytes(x, out):
+    for at in range(0, COUNT, v.per_vector()):
+        a, b, c, d, e, f, g, h = v.load_apart(x, 8 * at, v.per_vector(), 8)
+        v.store_bytes(out[1], at, (a,))
+        v.store_bytes(out[2], 2 * at, (a, b))
+        v.store_bytes(out[3], 3 * at, (a, b, c))
+        v.store_bytes(out[4], 4 * at, (a, b, c, d))
+        v.store_bytes(out[8], 8 * at, (a, b, c, d, e, f, g, h))
+
+
 def check():
+    check_arithmetic()
+    x = np.random.default_rng(0).integers(-100, 400, (COUNT, 8), np.int16)
+    out = np.zeros((9, x.size), np.uint8)
+    weave_bytes(x.ravel(), out)
+    for parts in (1, 2, 3, 4, 8):
+        assert_array_equal(out[parts, : parts * COUNT], x[:, :parts].clip(0, 255).ravel())
+        assert not out[parts, parts * COUNT :].any()
+
+
+def check_arithmetic():
     x = np.random.default_rng(0).integers(-32768, 32768, 3 * COUNT, np.int16)
-    out, woven = np.zeros((4, COUNT), np.int16), np.zeros((COUNT, 2), np.uint8)
+    out, woven = np.zeros((5, COUNT), np.int16), np.zeros((COUNT, 2), np.uint8)
     sums, bits = np.zeros(3, np.int64), np.zeros(COUNT, np.uint8)
     exercise(x, out, sums, woven.ravel(), bits)
     a, b, c = x.reshape(-1, 3).T.astype(np.int64)
@@ -42,6 +64,7 @@ def check():
     assert_array_equal(out[1], (np.maximum(np.minimum(abs(a), b), -7) * c - (5 | a >> 3 << 1)).astype("i2"))
     assert_array_equal(out[2], a % 65536 >> 9)
     assert_array_equal(out[3], (a % 65536 * (65536 - 300) >> 16).astype("i2"))
+    assert_array_equal(out[4], np.floor(a * -7471 / 32768 + 0.5))
     assert_array_equal(woven.T, [a % 256, (b + 1) % 256])
     assert_array_equal(bits, c & 1)
     assert_array_equal(sums, [(a >> 8) @ b, sum(c & 1), np.frombuffer(x, ">i8", 1, 3)[0]])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from imnorm.kernels.jit import Array, helper
-from imnorm.kernels.jpeg.dct import ROW, TILE_BLOCKS, eight, forward, weighted
+from imnorm.kernels.jpeg.dct import TILE_BLOCKS, eight, forward, weighted
 from imnorm.kernels.scalars import fetch_ahead
 from imnorm.kernels.vectors import (
     Vector,
@@ -20,6 +20,7 @@ from imnorm.kernels.vectors import (
 )
 
 _EVEN_BYTES = 0x00FF00FF
+_ROW = 8 * TILE_BLOCKS  # From one row of the blocks in a tile to the next.
 
 # The fields of a row of `dividing`, which has one for each coefficient in the file's order.
 PLACE, HALF, FACTOR, SHIFT = range(4)
@@ -76,11 +77,11 @@ def quantise_tile(
             a, b, c, d = load_apart(rows[y].view(np.uint16), 4 * (left + lane), per_vector(), 4)
             row = forward((_low(a), _high(a), _low(b), _high(b), _low(c), _high(c), _low(d), _high(d)), 11)
             for x in range(8):
-                store(work, y * ROW + x * TILE_BLOCKS, (row[x],))
+                store(work, y * _ROW + x * TILE_BLOCKS, (row[x],))
         for x in range(8):
-            column = forward(eight(work, x * TILE_BLOCKS, ROW), 15)
+            column = forward(eight(work, x * TILE_BLOCKS, _ROW), 15)
             for y in range(8):
-                store(work, y * ROW + x * TILE_BLOCKS, (column[y],))
+                store(work, y * _ROW + x * TILE_BLOCKS, (column[y],))
         marks = (
             _quantise(work, dividing, 0, tile, lane),
             _quantise(work, dividing, 16, tile, lane),

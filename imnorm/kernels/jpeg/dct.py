@@ -16,7 +16,6 @@ from imnorm.kernels.vectors import WIDEST, Vector, dot, load, paired, per_vector
 Eight = tuple[Vector, ...]
 
 TILE_BLOCKS = WIDEST
-ROW = 8 * TILE_BLOCKS  # From one row of the blocks in a tile to the next.
 
 # For each coefficient in the file's order, its place in a block: to and fro along the diagonals.
 ZIGZAG = sorted(range(64), key=lambda at: (at // 8 + at % 8, at if (at // 8 + at) % 2 else -at))

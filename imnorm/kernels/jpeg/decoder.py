@@ -34,14 +34,13 @@ _OVERRUN = 7 * BLOCK_BYTES  # The end of the data is looked for only after each 
 # For each column of a block, where in the file's order its coefficients are.
 _ORDER = np.array([[ZIGZAG.index(8 * y + x) for y in range(8)] for x in range(8)], np.uint16)
 
-
 # What is listed for each block of a unit: its component, its tables, its place in the first unit of a row,
 # and how far that moves from unit to unit.
 _COMPONENT, _DC, _AC, _LANE, _ACROSS = range(5)
 
 
 class _Scratch(threading.local):
-    """What has one size for all files."""
+    """What has one size for all files. The tables of pairs last from one to the next."""
 
     def __init__(self) -> None:
         self.arrays = (
@@ -50,7 +49,7 @@ class _Scratch(threading.local):
             np.empty((3, 8, 8, 3), np.int16),
             np.empty((8, CODES), np.uint32),
             np.zeros((4, PAIRS), np.uint8),
-            np.empty(5 * _TILE, np.int16),
+            np.empty(5 * _TILE, np.int16),  # The last is for the transform to work in.
         )
 
 

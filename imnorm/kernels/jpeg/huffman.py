@@ -110,7 +110,7 @@ def read_block(
     entry = entry_for(bits, dc)
     tile[0] = level = level + value_of(bits, entry)
     bits, count, at = _after(taken_by(entry), bits, count, at)
-    index = np.uint64(0)
+    index, biases = np.uint64(0), pairs.view(np.int16)
     while entry:
         pattern = bits >> 64 - PAIR_BITS  # Taken before the refill, so that the look-up need not wait for it.
         bits, count, at = _refilled(clean, bits, count, at)
@@ -125,7 +125,7 @@ def read_block(
                 if index >= 63:
                     return _ends_soundly(index), (bits, count, at), level
                 break
-            value = first_bits(bits, taken) + pairs.view(np.int16)[BIAS + pattern]
+            value = first_bits(bits, taken) + biases[BIAS + pattern]
             first, index = index + pairs[FIRST_STEP + pattern], index + pairs[STEP + pattern]
             tile[first * _ROW] = np.int8(pairs[FIRST_VALUE + pattern])
             if index >= 63:

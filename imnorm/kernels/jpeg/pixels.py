@@ -15,23 +15,15 @@ from imnorm.kernels.vectors import (
     load,
     paired,
     per_vector,
+    scaled,
     store,
+    store_bytes,
 )
 
 _SAFE_BITS = 14  # With larger values, libjpeg's vector code may overflow.
 
 # For each coefficient: its place in a tile, its quantisation step, and a factor that shows an overflow.
 _PLACE, _STEP, _GUARD = range(3)
-
-
-@helper
-def _byte(values: Vector) -> Vector:
-    return min(max(values, 0), 255)
-
-
-@helper
-def _two_bytes(first: Vector, second: Vector) -> Vector:
-    return _byte(first) | _byte(second) << 8
 
 
 @helper
@@ -89,9 +81,8 @@ def _render_whole(tile: Array, steps: Array, work: Array, count: int, rows: Arra
                 sizes |= abs(column[y])
                 store(work, (8 * y + x) * per_vector(), (column[y],))
         for y in range(8):
-            a, b, c, d, e, f, g, h = inverse(eight(work, 8 * y * per_vector(), per_vector()), 18, 128)
-            words = _two_bytes(a, b), _two_bytes(c, d), _two_bytes(e, f), _two_bytes(g, h)
-            store(rows[y].view(np.uint16), 4 * (left + lane), words)
+            samples = inverse(eight(work, 8 * y * per_vector(), per_vector()), 18, 128)
+            store_bytes(rows[y], 8 * (left + lane), samples)
     return unsafe | sizes >> _SAFE_BITS
 
 
@@ -109,11 +100,11 @@ def _render_reduced(tile: Array, steps: Array, work: Array, count: int, rows: Ar
         for y in range(side):
             a, b, c, d = reduced(eight(work, 8 * y * per_vector(), per_vector()), side, 18, 128)
             if side == 4:
-                store(rows[y].view(np.uint16), 2 * (left + lane), (_two_bytes(a, b), _two_bytes(c, d)))
+                store_bytes(rows[y], 4 * (left + lane), (a, b, c, d))
             elif side == 2:
-                store(rows[y].view(np.uint16), left + lane, (_two_bytes(a, b),))
+                store_bytes(rows[y], 2 * (left + lane), (a, b))
             else:
-                store(rows[y], left + lane, (_byte(a),))
+                store_bytes(rows[y], left + lane, (a,))
     return unsafe | sizes >> _SAFE_BITS - 1  # libjpeg's lone sample wraps around just below the usual limit.
 
 
@@ -143,13 +134,13 @@ def interpolate(near: Array, far: Array, count: int, is_halved_down: bool, sums:
 
 @helper
 def to_rgb(luma: Array, blue: Array, red: Array, out: Array) -> None:
-    """JFIF's formula, on at least one vector of pixels. Each factor is a whole number and some 65,536ths."""
+    """JFIF's formula, on at least one vector of pixels. Each factor is a whole number and a fraction."""
     count = len(out) // 3
     for start in range(0, count, per_vector()):
         at = min(start, count - per_vector())
         y, cb, cr = _widened(luma, at), _widened(blue, at) - 128, _widened(red, at) - 128
-        chroma = paired(cb, cr)
-        r = y + cr + weighted(chroma, 0, 26345, 1 << 15)
-        g = y - cr + weighted(chroma, -22554, 18734, 1 << 15)
-        b = y + cb + cb + weighted(chroma, -14942, 0, 1 << 15)
-        store(out, 3 * at, (_byte(r), _byte(g), _byte(b)))
+        # For each of the 256 levels, these 15-bit fractions round as libjpeg's 16-bit ones do.
+        r = y + cr + scaled(cr, 13173)
+        b = y + cb + cb + scaled(cb, -7471)
+        g = y - cr + weighted(paired(cb, cr), -22554, 18734, 1 << 15)
+        store_bytes(out, 3 * at, (r, g, b))
