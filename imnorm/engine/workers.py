@@ -51,18 +51,19 @@ def worth_starting(files: int, file_bytes: int, memory: int) -> int:
 
 def ordered(function: Callable[[T], R], items: Sequence[T], count: int) -> Generator[R, None, None]:
     """As `pool.ordered`. Results and errors come back pickled; nothing else does."""
-    from multiprocessing.connection import wait
+    import selectors
 
     yield function(items[0])  # Each worker then starts with the kernels and the plans ready.
     tasks: dict[Any, int] = {}  # By a worker's pipe, how many of its tasks are open.
     started: list[int] = []
     results: dict[int, tuple[Any, Exception | None]] = {}
-    sent = 1
+    sent, selector = 1, selectors.DefaultSelector()
     try:
         for _ in range(count):
             pipe, process = _start(lambda index: function(items[index]), others=list(tasks))
             tasks[pipe] = 0
             started.append(process)
+            selector.register(pipe, selectors.EVENT_READ, pipe)
         for index in range(1, len(items)):
             while index not in results:
                 while sent < min(len(items), index + 2 * _TASKS_AHEAD * count):
@@ -72,11 +73,10 @@ def ordered(function: Callable[[T], R], items: Sequence[T], count: int) -> Gener
                     pipe.send(sent)
                     tasks[pipe] += 1
                     sent += 1
-                answering: Any = wait(list(tasks))
-                for pipe in answering:
-                    done, *outcome = pipe.recv()
+                for answering, _ in selector.select():
+                    done, *outcome = answering.data.recv()
                     results[done] = tuple(outcome)
-                    tasks[pipe] -= 1
+                    tasks[answering.data] -= 1
             result, error = results.pop(index)
             if error:
                 raise error
@@ -89,6 +89,7 @@ def ordered(function: Callable[[T], R], items: Sequence[T], count: int) -> Gener
         ) from None
     finally:
         _stop(started)
+        selector.close()
         for pipe in tasks:
             pipe.close()
 
