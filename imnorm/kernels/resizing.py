@@ -18,11 +18,12 @@ from typing import Any
 import numpy as np
 
 from imnorm.kernels.jit import Array, helper, kernel
-from imnorm.kernels.scalars import holds_levels
+from imnorm.kernels.scalars import CACHE_LINE, holds_levels
 from imnorm.kernels.taps import BEFORE, FRACTION_BITS, fill_taps, is_fixed_point, is_float32
-from imnorm.kernels.vectors import load, store
+from imnorm.kernels.vectors import load, prefetch, store
 
 LANES = 4  # `_sum_taps` reads and writes this many values, so lines need as many to spare.
+_ROWS_FETCHED, _BYTES_FETCHED = 3, 2048
 
 
 @helper
@@ -89,6 +90,16 @@ def _sum_rows(rows: Array, first: int, weights: Array, count: int, left: int, li
             total = line[i] + weight_a * _difference(a, base, i, line)
             total += weight_b * _difference(b, base, i, line)
             line[i] = total + weight_c * _difference(c, base, i, line)
+
+
+@helper
+def _fetch(rows: Array, first: int, stop: int, left: int, count: int) -> None:
+    """Ask early for the start of the first of these rows, since the CPU foresees no jump to another row."""
+    for row in range(first, min(stop, first + _ROWS_FETCHED, len(rows))):
+        for at in range(
+            left, left + min(count, _BYTES_FETCHED // rows.itemsize), CACHE_LINE // rows.itemsize
+        ):
+            prefetch(rows[row], at)
 
 
 @helper
@@ -212,6 +223,8 @@ def resize(
             if is_float32(line) or not len(ring):
                 _sum_rows(rows, first, weights, taps, left, needed)
                 _round_as_pillow(needed, x)
+                if index + 1 < len(row_starts):
+                    _fetch(rows, first + taps, row_starts[index + 1] + len(weights), left, len(needed))
                 _sum_columns(line, column_starts, column_weights, count, channels, picture)
             else:
                 for row in range(max(first, next_row) if index else first, first + taps):

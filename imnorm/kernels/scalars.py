@@ -9,7 +9,7 @@ import numpy as np
 from imnorm.kernels.jit import Array, helper
 from imnorm.kernels.vectors import prefetch
 
-_CACHE_LINE, _BYTES_AHEAD = 64, 3 << 10
+CACHE_LINE, _BYTES_AHEAD = 64, 3 << 10
 
 
 @helper
@@ -50,7 +50,7 @@ def store(out: Array, index: Any, value: Any, low: float, high: float) -> None:
 @helper
 def fetch_ahead(array: Array, at: int, count: int) -> None:
     """For a loop that is about to take `count` values from `at` on. Intel's CPUs look too little ahead."""
-    for offset in range(0, count, _CACHE_LINE // array.itemsize):
+    for offset in range(0, count, CACHE_LINE // array.itemsize):
         prefetch(array, at + offset + _BYTES_AHEAD // array.itemsize)
 
 
