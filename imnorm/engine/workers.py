@@ -32,7 +32,8 @@ _COSTLY_LOCK_SHARE = 0.25  # When the lock is held this often, threads lose abou
 _FILES_A_WORKER = 256  # Fewer would not pay for the fork.
 _BYTES_A_WORKER = 40 << 20
 _GROWTH_IN_WORK = 50  # A photograph, its result and the codecs' buffers take about so many times its file.
-_TASKS_AHEAD = 3
+_TASKS_AHEAD = 2
+_ITEMS_A_TASK = 4  # Each answer wakes the command, which then takes a worker's core for a moment.
 
 _children: set[int] = set()
 _interrupted = False
@@ -56,7 +57,7 @@ def ordered(function: Callable[[T], R], items: Sequence[T], count: int) -> Gener
     yield function(items[0])  # Each worker then starts with the kernels and the plans ready.
     tasks: dict[Any, int] = {}  # By a worker's pipe, how many of its tasks are open.
     started: list[int] = []
-    results: dict[int, tuple[Any, Exception | None]] = {}
+    answers: dict[int, bytes] = {}
     sent, selector = 1, selectors.DefaultSelector()
     try:
         for _ in range(count):
@@ -65,19 +66,20 @@ def ordered(function: Callable[[T], R], items: Sequence[T], count: int) -> Gener
             started.append(process)
             selector.register(pipe, selectors.EVENT_READ, pipe)
         for index in range(1, len(items)):
-            while index not in results:
-                while sent < min(len(items), index + 2 * _TASKS_AHEAD * count):
+            while index not in answers:
+                while sent < min(len(items), index + (_TASKS_AHEAD + 1) * _ITEMS_A_TASK * count):
                     pipe = min(tasks, key=tasks.__getitem__)
                     if tasks[pipe] == _TASKS_AHEAD:
                         break
-                    pipe.send(sent)
+                    # The last tasks are short, so that all workers end together.
+                    size = min(max((len(items) - sent) // (2 * _TASKS_AHEAD * count), 1), _ITEMS_A_TASK)
+                    pipe.send(range(sent, sent + size))
                     tasks[pipe] += 1
-                    sent += 1
+                    sent += size
                 for answering, _ in selector.select():
-                    done, *outcome = answering.data.recv()
-                    results[done] = tuple(outcome)
+                    answers |= answering.data.recv()
                     tasks[answering.data] -= 1
-            result, error = results.pop(index)
+            result, error = pickle.loads(answers.pop(index))
             if error:
                 raise error
             yield result
@@ -149,12 +151,14 @@ def _serve(task: Callable[[int], Any], pipe: Connection) -> NoReturn:
         jit.on_compile = None
         pool.set_jobs(1)
         while True:
-            index = pipe.recv()
-            try:
-                answer = pickle.dumps((index, task(index), None), protocol=5)
-            except Exception as error:
-                answer = pickle.dumps((index, None, error))
-            sinks.forget_unfinished()  # What is left was handed over with the result.
-            pipe.send_bytes(answer)
+            answers = {}
+            for index in pipe.recv():
+                try:
+                    answers[index] = pickle.dumps((task(index), None), protocol=5)
+                except Exception as error:
+                    answers[index] = pickle.dumps((None, error))
+                    break
+            sinks.forget_unfinished()  # What is left was handed over with the results.
+            pipe.send(answers)
     finally:
         leave()
