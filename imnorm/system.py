@@ -26,6 +26,8 @@ BINARY: int = getattr(os, "O_BINARY", 0)
 ENDING_SIGNALS: list[int] = [
     getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)
 ]
+# How a sandbox or a file system says that it lacks a call.
+_NOT_OFFERED = (errno.ENOSYS, errno.EPERM, errno.EINVAL, errno.ESPIPE, errno.EOPNOTSUPP)
 
 # What Windows forbids in a name, or would drop from its end. The device names hold before any suffix too.
 _FORBIDDEN = r'[\x00-\x1f<>:"\\|?*]|[. ](?=/|\Z)'
@@ -163,7 +165,7 @@ def c_function(name: str) -> Any:
     """A function that only some C libraries have, or None."""
     import ctypes
 
-    return None if WINDOWS else getattr(ctypes.CDLL(None), name, None)
+    return None if WINDOWS else getattr(ctypes.CDLL(None, use_errno=True), name, None)
 
 
 def reserve(descriptor: int, size: int) -> None:
@@ -176,6 +178,19 @@ def reserve(descriptor: int, size: int) -> None:
     allocate, before = c_function("fallocate64"), os.fstat(descriptor).st_size
     if allocate and allocate(descriptor, 0, ctypes.c_int64(0), ctypes.c_int64(size)):
         os.ftruncate(descriptor, before)  # A disk that is too small must not stay full.
+
+
+def move_to_disk(descriptor: int, start: int, size: int) -> None:
+    """On Linux, write a part of a file out and free its pages. A disk that fails says so only this once."""
+    import ctypes
+
+    write_out, write_and_wait = c_function("sync_file_range"), 7
+    if sys.platform == "linux" and write_out:
+        if not write_out(descriptor, ctypes.c_int64(start), ctypes.c_int64(size), write_and_wait):
+            with contextlib.suppress(OSError):
+                os.posix_fadvise(descriptor, start, size, os.POSIX_FADV_DONTNEED)
+        elif (code := ctypes.get_errno()) not in _NOT_OFFERED:
+            raise OSError(code, os.strerror(code))
 
 
 def at_fork(**handlers: Callable[[], object]) -> None:

@@ -244,7 +244,10 @@ def lrn_onnxruntime() -> None:
 
 
 def _stack(row_of: Callable[[str], Any]) -> None:
-    """Each thread writes its rows of 3×224×224 float32 straight into the file."""
+    """Each thread writes its rows of 3×224×224 float32 straight into the file.
+
+    As in imnorm, a large file leaves the page cache while it grows, which spares fresh memory.
+    """
     import numpy as np
 
     header = {"descr": "<f4", "fortran_order": False, "shape": (len(FILES), 3, CROP, CROP)}
@@ -256,7 +259,10 @@ def _stack(row_of: Callable[[str], Any]) -> None:
             row = row_of(f"{SOURCE}/{FILES[index]}")
             os.pwrite(file.fileno(), row, start + index * row.nbytes)
 
-        each(work, range(len(FILES)))
+        with ThreadPoolExecutor(CORES) as threads:
+            for done, _ in enumerate(threads.map(work, range(len(FILES))), 1):
+                if done % 64 == 0:
+                    os.posix_fadvise(file.fileno(), 0, done * 3 * CROP * CROP * 4, os.POSIX_FADV_DONTNEED)
 
 
 def _prepare(resized_and_cropped: Callable[[str], Any]) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -83,7 +83,13 @@ class Stack(Sink):
         if self._masks_file:
             self._first_mask, shape, dtype = self.follower.first_row(job, self._pairs)
             self._stacks.append(StackFile(self._masks_file, shape, dtype, slot_rows))
+        if not job.running.scheduler:
+            self._stacks[0].write_behind(len(job.sources))
         return chunks
+
+    @contextlib.contextmanager
+    def of_chunks(self) -> Iterator[Callable[[Chunk, Tally], None]]:
+        yield lambda chunk, tally: self._stacks[0].finished(chunk.positions[-1] + 1)
 
     def of_stream(self, stream: Stream, results: Iterator[Block]) -> Items:
         positions = [opened.position for opened in stream.inputs]

@@ -5,14 +5,18 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 from imnorm import system
 from imnorm.io import sinks
 from imnorm.io.arrays import npy_header
 from imnorm.steps.batch import DType
 
+if TYPE_CHECKING:
+    from imnorm.io.write_behind import WriteBehind
+
 _COPIED_AT_ONCE = 1 << 20
+_MOST_BYTES_CACHED = 256 << 20  # A smaller stack stays in the page cache, for the program that reads it next.
 
 
 class Run(NamedTuple):
@@ -33,6 +37,7 @@ class StackFile:
         self._location, self._slot_rows = location, slot_rows
         self._row_bytes = math.prod(shape) * dtype.itemsize
         self._spills: list[str] = []
+        self._behind: WriteBehind | None = None
         with self.staged.create() as file:
             self._start = file.write(self._header(0))
         with sinks.writing(location):
@@ -40,15 +45,17 @@ class StackFile:
 
     def __getstate__(self) -> dict[str, Any]:
         """A cluster's workers open it each time: other machines see their rows once they have closed it."""
-        return {**vars(self), "_file": None}
+        return {**vars(self), "_file": None, "_behind": None}
 
     def _opened(self) -> BinaryIO:
         return open(self.staged.path, "r+b", buffering=0, opener=system.open_removable)
 
     def _close(self) -> None:
-        file, self._file = self._file, None
-        if file:
-            file.close()
+        file, behind = self._file, self._behind
+        self._file = self._behind = None
+        with file or contextlib.nullcontext():
+            if behind:
+                behind.close()
 
     def _header(self, rows: int) -> bytes:
         return npy_header((rows, *self.shape), self.dtype)
@@ -60,6 +67,20 @@ class StackFile:
         assert self._file
         with sinks.writing(self._location):
             system.reserve(self._file.fileno(), self._slot(slots))
+
+    def write_behind(self, slots: int) -> None:
+        """Have a large stack go to the disk as it is `finished`, unless it only waits there to be sent on."""
+        assert self._file
+        if self.staged.is_local and self._slot(slots) > _MOST_BYTES_CACHED:
+            from imnorm.io.write_behind import WriteBehind
+
+            self._behind = WriteBehind(self._file.fileno())
+
+    def finished(self, slots: int) -> None:
+        """So many of the first slots will change no more."""
+        if self._behind:
+            with sinks.writing(self._location):
+                self._behind.finished_until(self._slot(slots))
 
     def _write_at(self, offset: int, data: Iterable[memoryview]) -> None:
         kept = self._file
