@@ -36,14 +36,18 @@ def record(found: Array, lane: int, pivot: float, count: float, total: float, sq
 def sums_of_bytes(x: Array) -> tuple[int, int]:
     """Of the bytes, and of their squares."""
     ones, whole = filled(np.int16(1), per_vector()), len(x) - len(x) % 64
-    totals = squares = dot(ones, ones - 1)
-    for at in range(0, whole, 64):
-        fetch_ahead(x, at, 64)
-        for lane in range(0, 64, per_vector()):
-            levels = cast(load(x, at + lane, per_vector()), np.int16)
-            totals += dot(levels, ones)
-            squares += dot(levels, levels)
-    of_levels, of_squares = lane_sum(totals), lane_sum(squares)
+    pairs = x[:whole].view(np.uint16)
+    # Where a CPU multiplies and adds at once, each addition to one sum waits long for the last.
+    totals = even_squares = odd_squares = dot(ones, ones - 1)
+    for at in range(0, len(pairs), 32):
+        fetch_ahead(pairs, at, 32)
+        for lane in range(0, 32, per_vector()):
+            both = load(pairs, at + lane, per_vector())
+            even, odd = cast(both & 0xFF, np.int16), cast(both >> 8, np.int16)
+            totals += dot(even + odd, ones)
+            even_squares += dot(even, even)
+            odd_squares += dot(odd, odd)
+    of_levels, of_squares = lane_sum(totals), lane_sum(even_squares + odd_squares)
     for level in x[whole:]:
         of_levels, of_squares = of_levels + np.int32(level), of_squares + np.int32(level) * np.int32(level)
     return of_levels, of_squares

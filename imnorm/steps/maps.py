@@ -25,7 +25,7 @@ Formula = Callable[[Array, Array, int], None]
 LARGE_SAMPLE = 3 << 19
 
 _VECTOR_LANES = 512
-_BYTE_COPY = 0.5  # Its cost to the pool. It waits for memory, which two cores fetch sooner than one.
+_BYTE_COPY = 0.25  # Its cost to the pool. One core copies a few MiB before another is awake and done.
 _WIDE_BLOCK = 1 << 16
 _HEADROOM = 4096.0  # More than the factors within any weighted sum. A power of two rounds nothing.
 
