@@ -233,7 +233,8 @@ def level_extremes(x: Array, ends: Array) -> None:
     limit = (1 << 8 * x.itemsize) - 1
     for row in range(len(x)):
         low = high = x[row, 0]
-        for at in range(0, x.shape[1], _LEVELS_A_LOOK):
+        # From the end, so that the start is still in the cache for the pass that maps the levels.
+        for at in range((x.shape[1] - 1) // _LEVELS_A_LOOK * _LEVELS_A_LOOK, -1, -_LEVELS_A_LOOK):
             part = x[row, at : at + _LEVELS_A_LOOK]
             for i in range(len(part)):
                 low, high = min(low, part[i]), max(high, part[i])
