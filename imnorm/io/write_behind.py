@@ -29,17 +29,23 @@ class WriteBehind:
         """Nothing before `offset` will change any more. Raises what the disk said of earlier pieces."""
         self._collect()
         if len(self._waiting) > _MOST_PIECES_WAITING:  # A slow disk has enough to do with the inputs.
-            self._keeps_up = False
-            self._thread.shutdown(wait=False, cancel_futures=True)
-        while self._keeps_up and self._start + _PIECE_BYTES <= offset:
-            piece = self._thread.submit(system.move_to_disk, self._descriptor, self._start, _PIECE_BYTES)
-            self._waiting.append(piece)
-            self._start += _PIECE_BYTES
+            self._give_up()
+        try:
+            while self._keeps_up and self._start + _PIECE_BYTES <= offset:
+                piece = self._thread.submit(system.move_to_disk, self._descriptor, self._start, _PIECE_BYTES)
+                self._waiting.append(piece)
+                self._start += _PIECE_BYTES
+        except RuntimeError:  # The system has no thread to give.
+            self._give_up()
 
     def close(self) -> None:
         """What has not been moved is left to the system."""
         self._thread.shutdown(cancel_futures=True)
         self._collect()
+
+    def _give_up(self) -> None:
+        self._keeps_up = False
+        self._thread.shutdown(wait=False, cancel_futures=True)
 
     def _collect(self) -> None:
         while self._waiting and self._waiting[0].done():

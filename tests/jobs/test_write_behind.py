@@ -138,3 +138,14 @@ def test_a_disk_that_falls_behind_is_given_no_more(monkeypatch):
 def test_the_system_s_own_error_comes_through():
     with pytest.raises(OSError, match=os.strerror(errno.EBADF)):
         system.move_to_disk(-1, 0, PIECE)
+
+
+def test_a_system_with_no_thread_to_give_writes_the_stack_as_usual(monkeypatch):
+    def refuses(thread):
+        raise RuntimeError("can't start new thread")
+
+    cli("gcn", "in", "-o", "small.npy")
+    counts_as_large(monkeypatch)
+    monkeypatch.setattr(threading.Thread, "start", refuses)
+    cli("gcn", "in", "-o", "large.npy")
+    assert Path("large.npy").read_bytes() == Path("small.npy").read_bytes()
