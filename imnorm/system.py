@@ -165,7 +165,7 @@ def c_function(name: str) -> Any:
     """A function that only some C libraries have, or None."""
     import ctypes
 
-    return None if WINDOWS else getattr(ctypes.CDLL(None, use_errno=True), name, None)
+    return None if sys.platform == "win32" else getattr(ctypes.CDLL(None, use_errno=True), name, None)
 
 
 def reserve(descriptor: int, size: int) -> None:
