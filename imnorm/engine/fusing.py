@@ -6,7 +6,6 @@ overflowed, a fused run gives up, and the plan takes the steps one at a time.
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -85,18 +84,8 @@ def fuse_learner(stage: Stage, final: Target) -> Fused | None:
         is_alone and isinstance(step, Learner) and step.per != "pixel" and stage.spec.lanes(step.per)[0] == 1
     ):
         return None
-    terms_of = step.quick_terms(target.spec)
-    if terms_of is None:
-        return None
-    limits = functools.cache(lambda bounds: maps.Affine(bounds=bounds).limited(target).limits())
-
-    def run(values: Array, result: Array) -> bool:
-        terms = terms_of(values.reshape(1, -1))
-        return bool(
-            terms and maps.map_bytes(values.ravel(), result.ravel(), terms[:4], *limits(terms.bounds))
-        )
-
-    return Fused([_Link(run, final.spec.sample_shape, final.dtype)])
+    run = step.quick_run(target)
+    return Fused([_Link(run, final.spec.sample_shape, final.dtype)]) if run else None
 
 
 class _Terms(NamedTuple):

@@ -13,6 +13,7 @@ from imnorm.kernels import (
     colour,
     contrast,
     counting,
+    one_picture,
     peers,
     png,
     pointwise,
@@ -56,6 +57,10 @@ def _pointwise() -> Variants:
         yield pointwise.look_up, (*arrays, int, *_START_STOP)
         for lanes in (Fixed(3), int):
             yield pointwise.look_up_interleaved, (*arrays, lanes, *_START_STOP)
+    flat, pieces = array(uint8, 1), (array(int64, 1), int)
+    yield one_picture.standardise, (flat, array(float32, 1), *pieces, *[float] * 4, *_START_STOP)
+    for out in (array(uint8, 1), array(float32, 1)):
+        yield one_picture.stretch, (flat, out, *pieces, flat, float, float, *_LOW_HIGH, *_START_STOP)
 
 
 def _statistics() -> Variants:

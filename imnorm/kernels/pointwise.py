@@ -8,6 +8,7 @@ import numpy as np
 
 from imnorm.kernels.jit import Array, helper, kernel
 from imnorm.kernels.scalars import clamped, fetch_ahead, next_run, number_at, store
+from imnorm.kernels.vectors import looks_far_ahead
 
 _LONG_RUN, _MANY_LEVELS = 1 << 13, 1 << 19
 _STRIP = 128
@@ -17,10 +18,16 @@ _MODEST = 1e15  # With terms up to this, no level that the picture lacks can ove
 
 
 @helper
+def strip_length() -> int:
+    """Short strips serve only to fetch ahead between them."""
+    return _LONG_RUN if looks_far_ahead() else _STRIP
+
+
+@helper
 def next_strip(source: Array, target: Array, at: int) -> tuple[Array, Array]:
     fetch_ahead(source, at, _STRIP)
     fetch_ahead(target, at, _STRIP)
-    return source[at : at + _STRIP], target[at:]
+    return source[at : at + strip_length()], target[at:]
 
 
 @helper
@@ -51,7 +58,7 @@ def bytes_in_float32(source: Array, target: Array, shift: float, scale: float, o
         wrong += np.float32(in_parts(level, parts)).view(np.int32) != np.float32(exact).view(np.int32)
     if wrong:
         return False
-    for at in range(0, len(source), _STRIP):
+    for at in range(0, len(source), strip_length()):
         levels, results = next_strip(source, target, at)
         for i in range(len(levels)):
             results[i] = in_parts(levels[i], parts)
@@ -76,11 +83,30 @@ def levels_without_dividing(source: Array, target: Array, terms: Any, low: float
         wrong += by_product(level, shift, gain, offset, low, high) != np.uint16(np.int32(np.rint(exact)))
     if wrong:
         return False
-    for at in range(0, len(source), _STRIP):
+    for at in range(0, len(source), strip_length()):
         levels, results = next_strip(source, target, at)
         for i in range(len(levels)):
             results[i] = by_product(levels[i], shift, gain, offset, low, high)
     return True
+
+
+@helper
+def map_run(source: Array, target: Array, terms: Any, low: float, high: float) -> None:
+    """As `affine`, with the same four terms for all values."""
+    shift, scale, divisor, offset = terms
+    if target.itemsize == 4 and low == -np.inf and high == np.inf:
+        is_modest = max(abs(shift), abs(scale), abs(offset)) < _MODEST
+        is_worth_trying = source.itemsize == 1 and len(source) >= _LONG_RUN and is_modest
+        if not (is_worth_trying and bytes_in_float32(source, target, shift, scale, offset)):
+            for i in range(len(source)):
+                target[i] = (number_at(source, i) - shift) * scale + offset
+        return
+    is_modest = max(abs(shift), abs(scale), abs(offset), 1 / abs(divisor)) < _MODEST
+    is_worth_trying = source.itemsize == target.itemsize == 2 and len(source) >= _MANY_LEVELS and is_modest
+    if not (is_worth_trying and levels_without_dividing(source, target, terms, low, high)):
+        for i in range(len(source)):
+            value = (number_at(source, i) - shift) * scale
+            store(target, i, (value if target.itemsize == 4 else value / divisor) + offset, low, high)
 
 
 @kernel()
@@ -98,21 +124,8 @@ def affine(
         source, target = x[start : start + length], out[start : start + length]
         shifts, scales = terms[group, 0, lane:], terms[group, 1, lane:]
         divisors, offsets = terms[group, 2, lane:], terms[group, 3, lane:]
-        shift, scale, divisor, offset = shifts[0], scales[0], divisors[0], offsets[0]
-        if inner > 1 and out.itemsize == 4 and low == -np.inf and high == np.inf:
-            is_modest = max(abs(shift), abs(scale), abs(offset)) < _MODEST
-            is_worth_trying = x.itemsize == 1 and length >= _LONG_RUN and is_modest
-            if not (is_worth_trying and bytes_in_float32(source, target, shift, scale, offset)):
-                for i in range(length):
-                    target[i] = (number_at(source, i) - shift) * scale + offset
-        elif inner > 1:
-            is_modest = max(abs(shift), abs(scale), abs(offset), 1 / abs(divisor)) < _MODEST
-            is_worth_trying = x.itemsize == out.itemsize == 2 and length >= _MANY_LEVELS and is_modest
-            own = shift, scale, divisor, offset
-            if not (is_worth_trying and levels_without_dividing(source, target, own, low, high)):
-                for i in range(length):
-                    value = (number_at(source, i) - shift) * scale
-                    store(target, i, (value if out.itemsize == 4 else value / divisor) + offset, low, high)
+        if inner > 1:
+            map_run(source, target, (shifts[0], scales[0], divisors[0], offsets[0]), low, high)
         else:
             for i in range(length):
                 value = (number_at(source, i) - shifts[i]) * scales[i]
@@ -129,19 +142,24 @@ def look_up_bytes(x: Array, table: Array, out: Array) -> None:
         out[i] = table[x[i]]
 
 
+@helper
+def look_up_run(source: Array, target: Array, table: Array) -> None:
+    are_bytes = source.itemsize == 1 and target.itemsize == 1 and len(table) == 256
+    done = len(source) // 64 * 64 if are_bytes else 0
+    if done:
+        look_up_bytes(source[:done], table, target)
+    rest, results = source[done:], target[done:]
+    for i in range(len(rest)):
+        results[i] = table[rest[i]]
+
+
 @kernel()
 def look_up(x: Array, out: Array, tables: Array, inner: int, start: int, stop: int) -> None:
     """`tables[group, lane, x]`, where each run of `inner` values has one lane."""
     groups, lanes, _ = tables.shape
     while start < stop:
         group, lane, length = next_run(start, stop, len(x) // groups, lanes, inner)
-        source, target, table = x[start : start + length], out[start : start + length], tables[group, lane]
-        done = length // 64 * 64 if x.itemsize == 1 and out.itemsize == 1 and len(table) == 256 else 0
-        if done:
-            look_up_bytes(source[:done], table, target)
-        source, target = source[done:], target[done:]
-        for i in range(len(source)):
-            target[i] = table[source[i]]
+        look_up_run(x[start : start + length], out[start : start + length], tables[group, lane])
         start += length
 
 

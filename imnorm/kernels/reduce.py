@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from imnorm.kernels.jit import Array, helper, kernel
 from imnorm.kernels.scalars import fetch_ahead, holds_levels, is_present
-from imnorm.kernels.vectors import cast, dot, filled, lane_sum, load, per_vector
+from imnorm.kernels.vectors import Vector, cast, dot, filled, lane_sum, load, per_vector
+
+Moments = tuple[float, float, float]  # The count, the mean and the centred second moment.
 
 _BYTES_A_SUM = 1 << 15  # This many squared bytes fit an int32.
 _LEVELS_A_LOOK = 1 << 14
@@ -25,29 +29,57 @@ def first_present(block: Array, lane: int, lanes: int) -> float:
 
 
 @helper
+def centred(pivot: float, count: float, total: float, squares: float) -> Moments:
+    """From sums about a pivot."""
+    spread = max((count * squares - total * total) / max(count, 1.0), 0.0)
+    return count, pivot + total / max(count, 1.0), spread
+
+
+@helper
+def pooled(one: Moments, other: Moments) -> Moments:
+    """After Chan, Golub and LeVeque."""
+    count, mean, spread = one
+    added, its_mean, its_spread = other
+    share, gap = added / max(count + added, 1.0), its_mean - mean
+    return count + added, mean + gap * share, spread + (its_spread + gap * count * share * gap)
+
+
+@helper
 def record(found: Array, lane: int, pivot: float, count: float, total: float, squares: float) -> None:
-    """Turn sums about a pivot into the count, mean and centred second moment."""
-    found[0, lane] = count
-    found[1, lane] = pivot + total / max(count, 1.0)
-    found[2, lane] = max((count * squares - total * total) / max(count, 1.0), 0.0)
+    found[0, lane], found[1, lane], found[2, lane] = centred(pivot, count, total, squares)
 
 
 @helper
 def sums_of_bytes(x: Array) -> tuple[int, int]:
     """Of the bytes, and of their squares."""
-    ones, whole = filled(np.int16(1), per_vector()), len(x) - len(x) % 64
+    total = squares = 0
+    for at in range(0, len(x), _BYTES_A_SUM):
+        its_total, its_squares = sums_in_int32(x[at : at + _BYTES_A_SUM])
+        total, squares = total + its_total, squares + its_squares
+    return total, squares
+
+
+@helper
+def with_pairs(sums: tuple[Vector, Vector, Vector], pairs: Vector) -> tuple[Vector, Vector, Vector]:
+    """The sums of the bytes, of the even ones' squares and of the odd ones', with more pairs added."""
+    even, odd = cast(pairs & 0xFF, np.int16), cast(pairs >> 8, np.int16)
+    ones = filled(np.int16(1), per_vector())
+    return sums[0] + dot(even + odd, ones), sums[1] + dot(even, even), sums[2] + dot(odd, odd)
+
+
+@helper
+def sums_in_int32(x: Array) -> tuple[int, int]:
+    whole, nothing = len(x) - len(x) % 128, filled(np.int16(0), per_vector())
+    zeros = dot(nothing, nothing)
     pairs = x[:whole].view(np.uint16)
     # Where a CPU multiplies and adds at once, each addition to one sum waits long for the last.
-    totals = even_squares = odd_squares = dot(ones, ones - 1)
-    for at in range(0, len(pairs), 32):
-        fetch_ahead(pairs, at, 32)
+    one = other = zeros, zeros, zeros
+    for at in range(0, len(pairs), 64):
+        fetch_ahead(pairs, at, 64)
         for lane in range(0, 32, per_vector()):
-            both = load(pairs, at + lane, per_vector())
-            even, odd = cast(both & 0xFF, np.int16), cast(both >> 8, np.int16)
-            totals += dot(even + odd, ones)
-            even_squares += dot(even, even)
-            odd_squares += dot(odd, odd)
-    of_levels, of_squares = lane_sum(totals), lane_sum(even_squares + odd_squares)
+            one = with_pairs(one, load(pairs, at + lane, per_vector()))
+            other = with_pairs(other, load(pairs, at + lane + 32, per_vector()))
+    of_levels, of_squares = lane_sum(one[0] + other[0]), lane_sum(one[1] + one[2] + other[1] + other[2])
     for level in x[whole:]:
         of_levels, of_squares = of_levels + np.int32(level), of_squares + np.int32(level) * np.int32(level)
     return of_levels, of_squares
@@ -66,10 +98,8 @@ def moments(x: Array, found: Array, span: int, start: int, stop: int) -> None:
         block = x[row, index * span : (index + 1) * span]
         pivot, count, total, squares = 0.0, 0.0, 0.0, 0.0
         if x.itemsize == 1:
-            for at in range(0, len(block), _BYTES_A_SUM):
-                whole_total, whole_squares = sums_of_bytes(block[at : at + _BYTES_A_SUM].view(np.uint8))
-                total += whole_total
-                squares += whole_squares
+            whole_total, whole_squares = sums_of_bytes(block.view(np.uint8))
+            total, squares = float(whole_total), float(whole_squares)
         else:
             pivot = first_present(block, 0, 1)
             for i in range(len(block)):
@@ -174,22 +204,27 @@ def merge_deviations(parts: Array, merged: Array, lane: int) -> None:
 
 @kernel()
 def merge_moments(parts: Array, merged: Array) -> None:
-    """Fold (groups, parts, 3, lanes) into (groups, 3, lanes), in order (Chan, Golub and LeVeque)."""
+    """Fold (groups, parts, 3, lanes) into (groups, 3, lanes), in order."""
     for group in range(len(parts)):
         counts, means, spreads = merged[group, 0], merged[group, 1], merged[group, 2]
         counts[:], means[:], spreads[:] = 0.0, 0.0, 0.0
         for index in range(parts.shape[1]):
             part = parts[group, index]
             for lane in range(len(counts)):
-                share = part[0, lane] / max(counts[lane] + part[0, lane], 1.0)
-                gap = part[1, lane] - means[lane]
-                squares = part[2, lane] if part[2, lane] >= 0 else np.nan
-                means[lane] += gap * share
-                spreads[lane] += squares + gap * counts[lane] * share * gap
-                counts[lane] += part[0, lane]
+                so_far = counts[lane], means[lane], spreads[lane]
+                added = part[0, lane], part[1, lane], part[2, lane] if part[2, lane] >= 0 else np.nan
+                counts[lane], means[lane], spreads[lane] = pooled(so_far, added)
         for lane in range(len(counts)):
             if out_of_range(merged[group], lane):
                 merge_deviations(parts[group], merged[group], lane)
+
+
+@helper
+def ends_of_levels(x: Array) -> tuple[Any, Any]:
+    low = high = x[0]
+    for i in range(len(x)):
+        low, high = min(low, x[i]), max(high, x[i])
+    return low, high
 
 
 @kernel()
@@ -205,10 +240,7 @@ def extremes(x: Array, found: Array, seen: Array, span: int, start: int, stop: i
         row, index = unit // blocks, unit % blocks
         block, result = x[row, index * span : (index + 1) * span], found[row, index]
         if holds_levels(x) and lanes == 1:
-            low = high = block[0]
-            for i in range(len(block)):
-                low, high = min(low, block[i]), max(high, block[i])
-            result[0, 0], result[1, 0] = low, high
+            result[0, 0], result[1, 0] = ends_of_levels(block)
             continue
         for i in range(width):
             lows[i] = block[i % lanes] if holds_levels(x) else np.inf
@@ -235,9 +267,8 @@ def level_extremes(x: Array, ends: Array) -> None:
         low = high = x[row, 0]
         # From the end, so that the start is still in the cache for the pass that maps the levels.
         for at in range((x.shape[1] - 1) // _LEVELS_A_LOOK * _LEVELS_A_LOOK, -1, -_LEVELS_A_LOOK):
-            part = x[row, at : at + _LEVELS_A_LOOK]
-            for i in range(len(part)):
-                low, high = min(low, part[i]), max(high, part[i])
+            least, most = ends_of_levels(x[row, at : at + _LEVELS_A_LOOK])
+            low, high = min(low, least), max(high, most)
             if low == 0 and high == limit:
                 break
         ends[0, row, 0], ends[1, row, 0] = low, high

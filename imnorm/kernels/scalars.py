@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from imnorm.kernels.jit import Array, helper
-from imnorm.kernels.vectors import prefetch
+from imnorm.kernels.vectors import looks_far_ahead, prefetch
 
 CACHE_LINE, _BYTES_AHEAD = 64, 3 << 10
 
@@ -50,6 +50,8 @@ def store(out: Array, index: Any, value: Any, low: float, high: float) -> None:
 @helper
 def fetch_ahead(array: Array, at: int, count: int) -> None:
     """For a loop that is about to take `count` values from `at` on. Intel's CPUs look too little ahead."""
+    if looks_far_ahead():
+        return
     for offset in range(0, count, CACHE_LINE // array.itemsize):
         prefetch(array, at + offset + _BYTES_AHEAD // array.itemsize)
 

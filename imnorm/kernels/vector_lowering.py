@@ -243,6 +243,22 @@ def _big_endian_word(context: Any, builder: Any, signature: Any, args: Any) -> A
     return builder.bswap(builder.bitcast(word, ir.IntType(64)))  # Numba has no big-endian target.
 
 
+@_lowers(vectors.copy_bytes, lambda source, target: types.none, types.Array, types.Array)
+def _copy_bytes(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    source, target = (context.make_array(signature.args[at])(context, builder, args[at]) for at in (0, 1))
+    if context.enable_boundscheck:
+        cgutils.do_boundscheck(
+            context, builder, source.nitems, builder.add(target.nitems, target.nitems.type(1))
+        )
+    cgutils.raw_memcpy(builder, target.data, source.data, source.nitems, itemsize=1)
+    return context.get_dummy_value()
+
+
+@_lowers(vectors.looks_far_ahead, lambda: types.boolean)
+def _is_amd(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return context.get_constant(types.boolean, cpus.target().has("sse4a"))
+
+
 @_lowers(vectors.prefetch, lambda array, at: types.none, types.Array, types.Integer)
 def _prefetch(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     address = builder.gep(context.make_array(signature.args[0])(context, builder, args[0]).data, [args[1]])

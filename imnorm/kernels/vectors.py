@@ -72,6 +72,16 @@ def big_endian_word(data: Any, at: Any) -> Any:
     raise NotImplementedError
 
 
+def copy_bytes(source: Any, target: Any) -> None:
+    """To the start of `target`, with C's `memcpy`. Unlike a loop, it need not read what it overwrites."""
+    raise NotImplementedError
+
+
+def looks_far_ahead() -> bool:
+    """Whether the CPU fetches enough of a long array by itself, and is only disturbed by `prefetch`."""
+    raise NotImplementedError
+
+
 def prefetch(array: Any, at: Any) -> None:
     """Start to bring `array[at]` into the cache. It may lie past the end."""
     raise NotImplementedError

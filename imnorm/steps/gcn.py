@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import math
 from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from imnorm.kernels.jit import Array
 from imnorm.steps import maps, measures
 from imnorm.steps.base import Learning, Measure, Params, Scope, Situation
-from imnorm.steps.batch import Per, Spec
-from imnorm.steps.learner import Learner, QuickTerms
+from imnorm.steps.batch import Per, Spec, Target
+from imnorm.steps.learner import Learner
+from imnorm.steps.one_picture import QuickRun, standardiser
 
 
 class Options(NamedTuple):
@@ -52,21 +51,12 @@ class Gcn(Learner[Options]):
         divisor = np.maximum(found.root(count, self.options.bias), self.options.eps)
         return {"mean": found.mean, "scale": self.options.scale * maps.reciprocal(divisor)}
 
-    def quick_terms(self, result: Spec) -> QuickTerms | None:
-        if self.options.like:
-            return None
+    def quick_run(self, target: Target) -> QuickRun | None:
         options = self.options
-
-        def terms(row: Array) -> maps.Affine | None:
-            count, mean, squares = measures.moments_of_bytes(row)
-            if squares <= 0:
-                return None
-            divisor = max(
-                math.sqrt(options.bias + squares / (1.0 if options.norm == "l2" else count)), options.eps
-            )
-            return maps.Affine(mean, options.scale * (1.0 / divisor))
-
-        return terms
+        if options.like:
+            return None
+        shares = 1 if options.norm == "l2" else target.spec.size
+        return standardiser(target, shares, options.scale, options.bias, options.eps)
 
     def affine(self, params: Params, spec: Spec, result: Spec) -> maps.Affine:
         return maps.Affine(params["mean"], params["scale"])

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, Self
 
-from imnorm.kernels.jit import Array
 from imnorm.steps.base import Learning, Measure, OptionsT, Params, Scope, Step, Traits
-from imnorm.steps.batch import Per, Spec
-from imnorm.steps.maps import Affine
-
-QuickTerms = Callable[[Array], Affine | None]  # Takes (1, values).
+from imnorm.steps.batch import Per, Spec, Target
+from imnorm.steps.one_picture import QuickRun
 
 
 class Learner(Step[OptionsT]):
@@ -32,10 +29,10 @@ class Learner(Step[OptionsT]):
     def learn(self, spec: Spec) -> Learning:
         raise NotImplementedError
 
-    def quick_terms(self, result: Spec) -> QuickTerms | None:
-        """What `learn` and `affine` give for one lane of one picture's bytes, but without NumPy's overhead.
+    def quick_run(self, target: Target) -> QuickRun | None:
+        """What `learn` and `apply` make of one picture's bytes in one lane, but in a single kernel call.
 
-        The function may give None, and must if a doubt could be due.
+        The run must give up if a doubt could be due.
         """
         return None
 

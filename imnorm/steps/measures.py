@@ -68,21 +68,9 @@ def moments(batch: Batch, groups: int, per: Per) -> Moments:
     return Moments.of_parts(blocks.by_group(found))
 
 
-def moments_of_bytes(row: Array) -> list[float]:
-    """The fields that `moments` gives for one lane of one group, as plain numbers. `row` is (1, values)."""
-    _, span = _cut(row.size, 1, _SUMMED_AT_ONCE)
-    count = -(-row.size // span)
-    found, fields = np.empty((1, count, 3, 1)), np.empty((1, 3, 1))
-    pool.split(functools.partial(reduce.moments, row, found, span), count, span / 4)
-    if count > 1:
-        reduce.merge_moments(found, fields)
-    return (fields if count > 1 else found).ravel().tolist()
-
-
-def extremes_of_bytes(row: Array) -> list[float]:
-    ends = np.empty((2, 1, 1))
-    reduce.level_extremes(row, ends)
-    return ends.ravel().tolist()
+def span_of_sums(length: int) -> int:
+    """How many values of one lane `moments` sums as a block."""
+    return _cut(length, 1, _SUMMED_AT_ONCE)[1]
 
 
 def extremes(batch: Batch, groups: int, per: Per) -> Extremes:

@@ -10,12 +10,12 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from imnorm.errors import UsageError
-from imnorm.kernels.jit import Array
 from imnorm.steps import flatness, maps, measures, pixel_fits, units
 from imnorm.steps.base import Doubt, Learned, Learning, Measure, Params, Scope, Situation
 from imnorm.steps.batch import UINT8, UINT16, UNBOUNDED, Batch, Per, Scale, Spec, Target
 from imnorm.steps.inverse import Invertible
-from imnorm.steps.learner import Learner, QuickTerms
+from imnorm.steps.learner import Learner
+from imnorm.steps.one_picture import QuickRun, stretcher
 from imnorm.steps.options import only_one_of
 from imnorm.steps.quantiles import by_histogram, percentiles
 
@@ -140,16 +140,11 @@ class Minmax(Learner[Options], Invertible[Options]):
         start, end = self.ends(result)
         return (min(start, end), max(start, end)) if self.clips else UNBOUNDED
 
-    def quick_terms(self, result: Spec) -> QuickTerms | None:
+    def quick_run(self, target: Target) -> QuickRun | None:
         if self.options.like or self.options.percentile:
             return None
-        (start, end), bounds = self.ends(result), self._bounds(result)
-
-        def terms(row: Array) -> maps.Affine | None:
-            low, high = measures.extremes_of_bytes(row)
-            return maps.Affine(low, float(end - start), high - low, start, bounds) if low < high else None
-
-        return terms
+        within = maps.Affine(bounds=self._bounds(target.spec)).limited(target)
+        return stretcher(within, *self.ends(target.spec))
 
     def affine(self, params: Params, spec: Spec, result: Spec) -> maps.Affine:
         (start, end), bounds = self.ends(result), self._bounds(result)

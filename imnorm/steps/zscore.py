@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple, Self
@@ -23,7 +22,8 @@ from imnorm.steps.base import (
 )
 from imnorm.steps.batch import Batch, Per, Spec, Target
 from imnorm.steps.inverse import Invertible
-from imnorm.steps.learner import Learner, QuickTerms
+from imnorm.steps.learner import Learner
+from imnorm.steps.one_picture import QuickRun, standardiser
 from imnorm.steps.options import expecting_channels, only_one_of
 from imnorm.steps.summaries import Moments
 
@@ -116,15 +116,10 @@ class Zscore(Learner[Options], Invertible[Options]):
         found = yield Measure(partial(moments, per=self.per))
         return {"mean": found.mean, "std": found.std()}
 
-    def quick_terms(self, result: Spec) -> QuickTerms | None:
+    def quick_run(self, target: Target) -> QuickRun | None:
         if self.options.like or self.options.nonzero or self.options.outside is not None:
             return None
-
-        def terms(row: Array) -> maps.Affine | None:
-            count, mean, squares = measures.moments_of_bytes(row)
-            return maps.Affine(mean, 1.0, math.sqrt(squares / count)) if squares > 0 else None
-
-        return terms
+        return standardiser(target, shares=target.spec.size)
 
     def terms(self, params: Params, picture: Spec) -> tuple[Array, Array]:
         """The mean and std in the units of `picture`."""

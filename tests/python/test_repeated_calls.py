@@ -124,13 +124,14 @@ def test_notices_survive_repeated_calls(monkeypatch, recipe, fitted_factor, fact
         (imnorm.minmax, {}),
         (imnorm.minmax, {"range": (200, 10)}),
         (imnorm.minmax, {"range": (-1, 1), "no_clip": True}),
+        (imnorm.minmax, {"dtype": "float32"}),
         (imnorm.gcn, {}),
         (imnorm.gcn, {"scale": 55, "bias": 10, "norm": "l2"}),
         (imnorm.gcn, {"eps": 500}),
         (imnorm.zscore, {"per": "all"}),
     ],
 )
-@pytest.mark.parametrize("shape", [(5, 7), (40, 50, 3), (700, 801)])
+@pytest.mark.parametrize("shape", [(5, 7), (40, 50, 3), (700, 801), (2101, 2111)])
 def test_a_step_that_measures_one_picture_is_fused_and_keeps_its_bytes(monkeypatch, step, options, shape):
     rng, done, run = np.random.default_rng(1), [], Fused.run
     monkeypatch.setattr(Fused, "run", lambda *arguments: done.append(run(*arguments)) or done[-1])

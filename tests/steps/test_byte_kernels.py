@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import imnorm
-from imnorm.steps import measures
+from imnorm.kernels import reduce
 
 
 def test_the_luma_of_every_colour_is_rounded_half_to_even():
@@ -43,9 +43,11 @@ def test_minmax_finds_its_ends_wherever_they_are_and_never_returns_its_input(pla
     assert_array_equal(imnorm.minmax(x), np.rint((x - 5.0) * 255 / 250))
 
 
-@pytest.mark.parametrize("count", [1, 63, 64, 65, 1 << 15, (1 << 17) + 77])
+@pytest.mark.parametrize("count", [1, 63, 64, 127, 128, 129, 1 << 15, (1 << 17) + 77])
 @pytest.mark.parametrize("least", [0, 254])
 def test_bytes_of_any_number_and_address_have_their_moments(count, least):
     row = np.random.default_rng(count).integers(least, 256, count + 1, np.uint8)[None, 1:]
     expected = [count, row.mean(dtype=float), count * row.var(dtype=float)]
-    assert measures.moments_of_bytes(row) == pytest.approx(expected, rel=1e-12)
+    found = np.empty((1, 1, 3, 1))
+    reduce.moments(row, found, count, 0, 1)
+    assert found.ravel().tolist() == pytest.approx(expected, rel=1e-12)
