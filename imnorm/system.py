@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import functools
 import io
 import os
 import re
@@ -161,11 +162,20 @@ def cache_folder() -> str:
     return platformdirs.user_cache_dir("imnorm", appauthor=False)
 
 
+@functools.cache
 def c_function(name: str) -> Any:
     """A function that only some C libraries have, or None."""
     import ctypes
 
     return None if sys.platform == "win32" else getattr(ctypes.CDLL(None, use_errno=True), name, None)
+
+
+def rename_if_free(source: str, target: str) -> bool:
+    """On Linux, see that a name is free and take it, in one step. False if that failed for any reason."""
+    rename, here, no_replacing = c_function("renameat2"), -100, 1
+    if not rename or sys.platform != "linux" or "\0" in target:  # C would take the name to end there.
+        return False
+    return not rename(here, os.fsencode(source), here, os.fsencode(target), no_replacing)
 
 
 def reserve(descriptor: int, size: int) -> None:

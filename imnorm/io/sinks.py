@@ -94,6 +94,7 @@ class Staged:
                     overwrite = True
                 if self.is_local:
                     self._rename(overwrite)
+                    _unfinished.discard(self.path)
                 elif self.location == storage.STANDARD:
                     with open(self.path, "rb") as file:
                         sys.stdout.buffer.writelines(iter(lambda: file.read(1 << 20), b""))
@@ -118,15 +119,16 @@ class Staged:
             return not new.read(1)
 
     def _rename(self, overwrite: bool) -> None:
-        # This guards only against a file that came after the checks, so the quickest call will do.
-        if not overwrite and os.access(self.location, os.F_OK):
-            raise OutputError(f"{self.location} exists; add --overwrite to replace it")
+        if not overwrite:  # A file may have come after the checks.
+            if system.rename_if_free(self.path, self.location):
+                return
+            if os.access(self.location, os.F_OK):
+                raise OutputError(f"{self.location} exists; add --overwrite to replace it")
         try:
             system.replace(self.path, self.location)
         except FileNotFoundError:
             make_folders(os.path.dirname(self.location))
             system.replace(self.path, self.location)
-        _unfinished.discard(self.path)
 
     def discard(self) -> None:
         remove([self.path])

@@ -13,7 +13,8 @@ from support import COMMAND, cli, members_of, noise, process, read, save, save_a
 
 import imnorm
 from imnorm import system
-from imnorm.io import arrays
+from imnorm.errors import OutputError
+from imnorm.io import arrays, sinks
 
 # It has both ends, so minmax leaves it as it is. And it has the bytes that a text stream would change.
 PICTURE = np.array([[0, 255, 10, 13], [13, 10, 26, 7]] * 2, np.uint8)
@@ -119,6 +120,32 @@ def test_an_output_that_another_program_has_open_is_kept():
     assert "open in another program" in err
     assert Path("out.png").read_bytes() == b"old"
     assert sorted(os.listdir()) == ["in.png", "out.png"]
+
+
+@pytest.fixture(params=["as it is", "without renameat2", "where renameat2 fails"])
+def any_file_system(request, monkeypatch):
+    if request.param != "as it is":
+        rename = None if request.param == "without renameat2" else lambda *arguments: -1
+        monkeypatch.setattr(system, "c_function", lambda name: rename)
+
+
+@pytest.mark.usefixtures("any_file_system")
+def test_an_output_takes_a_free_name_but_not_one_that_was_taken_meanwhile():
+    with sinks.whole_file("out/猫.bin", overwrite=False) as file:
+        file.write(b"ours")
+    with pytest.raises(OutputError, match="exists"), sinks.whole_file("out/b.bin", overwrite=False) as file:
+        file.write(b"ours")
+        Path("out/b.bin").write_bytes(b"theirs")
+    assert {path.name: path.read_bytes() for path in Path("out").iterdir()} == {
+        "猫.bin": b"ours",
+        "b.bin": b"theirs",
+    }
+
+
+def test_a_name_is_never_cut_at_a_null():
+    Path("made").touch()
+    assert not system.rename_if_free("made", "a\0.png")
+    assert os.listdir() == ["made"]
 
 
 INTERRUPTED = """
