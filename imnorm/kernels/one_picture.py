@@ -2,7 +2,7 @@
 
 The picture is cut into pieces of `span` values, and each thread is given a range of them. No thread waits for
 another. It measures whatever piece has no result yet, and so each arrives at the same terms. Two threads may
-do one piece at once, which is harmless: both write the same values.
+do one piece at once, which is harmless: both write the same values, provided that `out` is not `x`.
 
 A flat picture is left unmapped, so that the first word of the `board` stays 0.
 """

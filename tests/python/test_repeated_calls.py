@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import imnorm
 from imnorm.api import calls
 from imnorm.engine.fusing import Fused
+from imnorm.kernels import one_picture
 from imnorm.engine.plan import Plan
 
 RECIPES = [
@@ -144,6 +145,17 @@ def test_a_step_that_measures_one_picture_is_fused_and_keeps_its_bytes(monkeypat
         with monkeypatch.context() as patch:
             patch.setattr(calls, "_OF_STEPS", calls.Memo())
             assert repeated == outcome(lambda x=x: step(x, **options))
+
+
+def test_a_picture_that_is_its_own_out_is_never_shared_in_pieces(monkeypatch):
+    """Two threads may map the same piece, and the second would then read the first one's result."""
+    x = np.random.default_rng(2).integers(20, 200, (40, 50), np.uint8)
+    expected = imnorm.minmax(x)
+    monkeypatch.setattr(one_picture, "stretch", None)
+    monkeypatch.setattr(calls, "_OF_STEPS", calls.Memo())
+    for values in (x.copy(), x.copy(), x.copy()):
+        imnorm.minmax(values, out=values)
+        assert_array_equal(values, expected)
 
 
 def test_a_repeated_call_still_refuses_an_overflow():

@@ -28,6 +28,11 @@ def test_pipes_and_files_are_binary():
     assert Path("out.tif").read_bytes() == piped
 
 
+def test_a_kernel_finds_memcpy_in_the_c_library():
+    for _ in range(2):  # Only a repeated call copies that way.
+        np.testing.assert_array_equal(imnorm.minmax(PICTURE), PICTURE)
+
+
 def test_redirected_text_is_utf8():
     save("in/猫é.png", PICTURE)
     assert process("minmax", "in", "-o", "out", "--dry-run").out.decode() == "in/猫é.png -> out/猫é.png\n"
