@@ -63,7 +63,8 @@ def ordinary(
 
 @functools.cache
 def _dispatcher(function: Function, fastmath: frozenset[str], checked: bool, cache: str | None) -> Any:
-    options = {"nogil": True, "error_model": "numpy", "fastmath": set(fastmath)}
+    # Helpers count no references. A kernel that did would free the array of any view that one returns.
+    options = {**_OPTIONS, "fastmath": set(fastmath)}
     with _replaced(numba.config, {"CACHE_DIR": cache or ""}):
         return numba.njit(boundscheck=checked, cache=bool(cache), **options)(function)
 

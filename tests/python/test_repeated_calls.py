@@ -11,8 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import imnorm
 from imnorm.api import calls
 from imnorm.engine.fusing import Fused
-from imnorm.kernels import one_picture
 from imnorm.engine.plan import Plan
+from imnorm.kernels import one_picture
 
 RECIPES = [
     "zscore",

@@ -189,6 +189,24 @@ def test_bounds_are_checked_within_a_helper():
     assert run(program, IMNORM_CHECKED="1") == "index is out of bounds"
 
 
+def test_a_helper_may_return_a_view_under_plain_njit():
+    Path("inner.py").write_text(
+        "from imnorm.kernels.jit import helper, kernel\n"
+        "@helper\ndef scaled(x): return 2 * x\n"
+        "@helper\ndef halves(x): return x[:1], x[1:]\n"
+        "@kernel()\ndef copy(x):\n"
+        "    first, second = halves(x)\n"
+        "    first[0] = second[0]"
+    )
+    program = (
+        "import inner; x = numpy.arange(2.0); inner.copy(x); before = sys.getrefcount(x)\n"
+        "for _ in range(1000): inner.copy(x)\n"
+        "print(x.tolist(), sys.getrefcount(x) - before)"
+    )
+    # Unlike Python's own allocator, glibc's aborts when freed memory has been written to.
+    assert run(program, IMNORM_CHECKED="1", PYTHONMALLOC="malloc") == "[1.0, 1.0] 0"
+
+
 @stored_code
 def test_a_call_finds_the_code_for_its_own_types():
     @jit.kernel()
