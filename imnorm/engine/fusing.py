@@ -202,12 +202,7 @@ class _Chain:
         table = self._once(kind, stages[-1], partial(_table_of, stages, spec.channels))
         if table is None:
             return False
-
-        def run(values: Array, result: Array) -> bool:
-            maps.look_up_into(values, result, table, spec)
-            return True
-
-        self._add(run, spec, table.dtype)
+        self._add(maps.looking_up(table, spec, UINT8), spec, table.dtype)
         return True
 
     def _terms(self, stage: Stage) -> _Terms | None:

@@ -11,9 +11,10 @@ from numba.core import cgutils
 from numba.extending import intrinsic, overload
 
 from imnorm.kernels import cpus
-from imnorm.kernels.vector_lowering import llvm_call, pieces, shuffled
+from imnorm.kernels.vector_lowering import emit_prefetch, llvm_call, pieces, shuffled
 
 _LOOKED_UP = 64  # Bytes at a time.
+_FETCHED_AHEAD = 1024  # Bytes. Left to itself, a Zen 5 at times takes a quarter longer over this short loop.
 _BYTE, _INT, _WORD = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 
 # NumPy's `PyArrayObject`, which is part of its binary interface.
@@ -80,6 +81,8 @@ def replace(helper: Callable[..., Any]) -> bool:
             )
             with cgutils.for_range(builder, builder.udiv(source.nitems, _WORD(_LOOKED_UP))) as loop:
                 at = builder.mul(loop.index, _WORD(_LOOKED_UP))
+                for array in (source, target):
+                    emit_prefetch(builder, array, builder.add(at, _WORD(_FETCHED_AHEAD)))
                 levels = builder.load(_bytes_at(builder, source, at, _LOOKED_UP), align=1)
                 is_high = builder.icmp_signed("<", levels, ir.Constant(levels.type, None))
                 low, high = look_up(levels)

@@ -261,12 +261,15 @@ def _is_amd(context: Any, builder: Any, signature: Any, args: Any) -> Any:
 
 @_lowers(vectors.prefetch, lambda array, at: types.none, types.Array, types.Integer)
 def _prefetch(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    address = builder.gep(context.make_array(signature.args[0])(context, builder, args[0]).data, [args[1]])
+    emit_prefetch(builder, context.make_array(signature.args[0])(context, builder, args[0]), args[1])
+    return context.get_dummy_value()
+
+
+def emit_prefetch(builder: Any, array: Any, at: Any) -> None:
     for_writing, nearest_cache, is_data = _INDEX(0), _INDEX(3), _INDEX(1)
     kind = ir.FunctionType(ir.VoidType(), [ir.PointerType(), _INDEX, _INDEX, _INDEX])
     function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-    builder.call(function, [address, for_writing, nearest_cache, is_data])
-    return context.get_dummy_value()
+    builder.call(function, [builder.gep(array.data, [at]), for_writing, nearest_cache, is_data])
 
 
 @_lowers(abs, lambda vector: vector if isinstance(vector, Vector) else None, Vector)

@@ -288,7 +288,7 @@ def _with_table(batch: Batch, table: Array, target: Target) -> Batch:
             f"the step's table has {table.shape[2]} levels, too few for this input; fit on data like it"
         )
     result = target.new(batch)
-    look_up_into(batch.values, result.values, np.ascontiguousarray(table), batch.spec)
+    looking_up(np.ascontiguousarray(table), batch.spec, batch.values.dtype)(batch.values, result.values)
     return result
 
 
@@ -298,16 +298,22 @@ def _byte_look_up_cost() -> float:
     return 0.25 if cpus.host().has("avx512vbmi") else 0.75
 
 
-def look_up_into(values: Array, result: Array, table: Array, spec: Spec) -> None:
-    """The caller has checked that the table fits the values."""
-    x, out = values.ravel(), result.ravel()
+def looking_up(table: Array, spec: Spec, levels: DType) -> Callable[[Array, Array], bool]:
+    """A function that fills a result from `levels`. The caller has checked that the table fits them."""
     lanes, inner = spec.lanes("channel") if table.shape[1] > 1 else (1, spec.size)
+    kernel: Callable[..., None]
     if lanes > 1 and inner == 1:
-        count = Fixed(lanes) if lanes == 3 else lanes
-        pool.split(partial(pointwise.look_up_interleaved, x, out, table, count), len(x) // lanes, 2 * lanes)
+        kernel, unit, cost = pointwise.look_up_interleaved, lanes, 2.0 * lanes
+        spacing = Fixed(lanes) if lanes == 3 else lanes
     else:
-        cost = _byte_look_up_cost() if x.itemsize == out.itemsize == 1 else 2
-        pool.split(partial(pointwise.look_up, x, out, table, inner), len(x), cost)
+        kernel, unit, spacing = pointwise.look_up, 1, inner
+        cost = _byte_look_up_cost() if levels.itemsize == table.itemsize == 1 else 2
+
+    def run(values: Array, result: Array) -> bool:
+        pool.split(partial(kernel, values.ravel(), result.ravel(), table, spacing), values.size // unit, cost)
+        return True
+
+    return run
 
 
 def reciprocal(values: Array) -> Array:
