@@ -1,6 +1,7 @@
 """Measure a whole process: its time, its peak memory, and how long it holds the interpreter lock."""
 
 import os
+import re
 import shutil
 import statistics
 import subprocess
@@ -63,8 +64,9 @@ class Contender(NamedTuple):
             raise Failure(f"py-spy: {result.stderr.strip()}")
         if "behind in sampling" in self.output.with_suffix(".txt").read_text():
             raise Failure("py-spy could not keep up; the machine is too busy")
-        lines = stacks.read_text().splitlines()
-        return sum(int(line.split()[-1]) for line in lines if "importlib._bootstrap" not in line)
+        # A name that was read while the process changed it may hold any bytes, line breaks too.
+        counted = re.findall(r"(?s)(.*?) (\d+)\n", stacks.read_text(errors="replace"))
+        return sum(int(count) for stack, count in counted if "importlib._bootstrap" not in stack)
 
     def lock_share(self) -> float:
         """Samples of the thread that holds the lock, over samples of all threads at work."""
