@@ -16,11 +16,16 @@ from imnorm.kernels.pointwise import look_up_run, map_run
 from imnorm.kernels.reduce import centred, ends_of_levels, pooled, sums_of_bytes
 from imnorm.kernels.vectors import copy_bytes
 
-TABLE_WORDS = 256 // 8
+_TABLE_WORDS = 256 // 8
 _BY_CALLER, _BY_WORKER = 1, 2
 _IS_THERE = 1 << 62
 _TOTAL_BITS = 26  # Enough for a piece of 2¹⁸ values.
 _LEFT_TO_CALLER = 1  # Pieces. A worker should end first, or the caller sleeps and must be woken.
+
+
+def board_length(pieces: int) -> int:
+    """In words of int64."""
+    return 2 * pieces + _TABLE_WORDS
 
 
 @helper
@@ -29,7 +34,7 @@ def parts_of(board: Array) -> tuple[Array, Array, Array]:
 
     A piece's measurements make one word, so that they appear all at once.
     """
-    pieces = (len(board) - TABLE_WORDS) // 2
+    pieces = (len(board) - _TABLE_WORDS) // 2
     return board[:pieces], board[pieces : 2 * pieces], board[2 * pieces :].view(np.uint8)
 
 

@@ -78,7 +78,7 @@ def copy_bytes(source: Any, target: Any) -> None:
 
 
 def looks_far_ahead() -> bool:
-    """Whether the CPU fetches enough of a long array by itself, and is only disturbed by `prefetch`."""
+    """Whether the CPU fetches enough of a long array by itself, so that `fetch_ahead` would only slow it."""
     raise NotImplementedError
 
 

@@ -88,7 +88,7 @@ def affine(
             return Batch(batch.values, target.spec, batch.mask)
     if numbers and has_bytes and target.dtype in (UINT8, FLOAT32) and not target.lazy:
         result = target.new(batch)
-        if map_bytes(batch.values.ravel(), result.values.ravel(), numbers, low, high):
+        if _map_bytes(batch.values.ravel(), result.values.ravel(), numbers, low, high):
             return result
     if numbers and all(map(math.isfinite, numbers)):
         terms = np.array(numbers, FLOAT64).reshape(1, 4, 1)
@@ -113,7 +113,7 @@ def _as_numbers(*terms: Term) -> tuple[float, ...] | None:
     return tuple(numbers)
 
 
-def map_bytes(x: Array, out: Array, numbers: tuple[Any, ...], low: float, high: float) -> bool:
+def _map_bytes(x: Array, out: Array, numbers: tuple[Any, ...], low: float, high: float) -> bool:
     """As `affine`, for flat bytes and four plain numbers. False unless `out` is of bytes or float32.
 
     False too for terms that could overflow: watching for that takes longer than a small picture does.

@@ -143,8 +143,7 @@ class Minmax(Learner[Options], Invertible[Options]):
     def quick_run(self, target: Target) -> QuickRun | None:
         if self.options.like or self.options.percentile:
             return None
-        within = maps.Affine(bounds=self._bounds(target.spec)).limited(target)
-        return stretcher(within, *self.ends(target.spec))
+        return stretcher(target.within(*self._bounds(target.spec)), *self.ends(target.spec))
 
     def affine(self, params: Params, spec: Spec, result: Spec) -> maps.Affine:
         (start, end), bounds = self.ends(result), self._bounds(result)

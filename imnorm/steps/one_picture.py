@@ -39,7 +39,7 @@ def _in_pieces(kernel: Callable[..., None], target: Target, *terms: float | Arra
     span = measures.span_of_sums(target.spec.size)  # With other pieces, the last bits would differ.
     pieces = -(-target.spec.size // span)
     cost = span * (_BYTE_COST if target.dtype == UINT8 else 1)
-    words = one_picture.TABLE_WORDS + 2 * pieces
+    words = one_picture.board_length(pieces)
 
     def run(values: Array, result: Array) -> bool:
         board = np.zeros(words, np.int64)

@@ -34,7 +34,7 @@ CASES = [
 
 def blank(x, span, dtype):
     pieces = -(-len(x) // span)
-    return np.full(len(x), UNWRITTEN, dtype), np.zeros(one_picture.TABLE_WORDS + 2 * pieces, np.int64)
+    return np.full(len(x), UNWRITTEN, dtype), np.zeros(one_picture.board_length(pieces), np.int64)
 
 
 @pytest.mark.parametrize(("kernel", "dtype", "formula"), CASES)

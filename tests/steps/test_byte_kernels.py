@@ -43,7 +43,7 @@ def test_minmax_finds_its_ends_wherever_they_are_and_never_returns_its_input(pla
     assert_array_equal(imnorm.minmax(x), np.rint((x - 5.0) * 255 / 250))
 
 
-@pytest.mark.parametrize("count", [1, 63, 64, 127, 128, 129, 1 << 15, (1 << 17) + 77])
+@pytest.mark.parametrize("count", [1, 63, 64, 65, 127, 128, 129, 1 << 15, (1 << 17) + 77])
 @pytest.mark.parametrize("least", [0, 254])
 def test_bytes_of_any_number_and_address_have_their_moments(count, least):
     row = np.random.default_rng(count).integers(least, 256, count + 1, np.uint8)[None, 1:]
